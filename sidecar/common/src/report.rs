@@ -1,0 +1,180 @@
+//! What `/report` serves. The operator and its pods differ in version during an upgrade, so every
+//! field has a default and every enum a catch-all.
+
+use serde::{Deserialize, Serialize};
+
+/// The front's lock that lets one key write at a time into the JVM.
+pub const KEY_WRITE_LOCK: &str = "key_write";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Report {
+    pub version: String,
+    /// Why `/readyz` fails.
+    pub not_ready: Option<String>,
+    pub locks: Vec<Lock>,
+    pub peers: Vec<Peer>,
+    pub sessions: Vec<Session>,
+    /// The latest flows that were reset, oldest first.
+    pub drops: Vec<DroppedFlow>,
+    pub keys: Option<Keys>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Lock {
+    pub name: String,
+    /// What holds it, such as `createKey`.
+    pub holder: Option<String>,
+    pub oldest_hold_seconds: f64,
+    pub oldest_wait_seconds: f64,
+    pub waiters: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Postgres,
+    ZooKeeper,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+impl Protocol {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Postgres => "postgres",
+            Self::ZooKeeper => "zookeeper",
+            Self::Other => "other",
+        }
+    }
+
+    pub fn product(self) -> &'static str {
+        match self {
+            Self::Postgres => "PostgreSQL",
+            Self::ZooKeeper => "ZooKeeper",
+            Self::Other => "a server",
+        }
+    }
+}
+
+/// A server that the sidecar relays to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Peer {
+    pub protocol: Protocol,
+    pub address: String,
+    /// Why the latest fresh connection failed.
+    pub unreachable: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Session {
+    pub id: u64,
+    pub protocol: Protocol,
+    pub peer: String,
+    pub verdict: Verdict,
+    /// How long a reply has been owed.
+    pub waiting_seconds: f64,
+    /// As read back from the kernel.
+    pub socket: SocketSettings,
+    /// Whether PostgreSQL took our keepalive settings for its own end.
+    pub server_keepalive: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Healthy,
+    /// The flow is alive and the server has not replied yet.
+    Slow,
+    /// The server is not reading.
+    BackPressure,
+    /// Retransmissions go unanswered, and the evidence is not yet in.
+    Suspect,
+    /// Fresh connections fail too, so the flow may yet survive.
+    PathDown,
+    Dropped,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl Verdict {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Healthy => "healthy",
+            Self::Slow => "slow",
+            Self::BackPressure => "back_pressure",
+            Self::Suspect => "suspect",
+            Self::PathDown => "path_down",
+            Self::Dropped => "dropped",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SocketSettings {
+    pub keepalive: bool,
+    pub keepalive_idle_seconds: u64,
+    pub keepalive_interval_seconds: u64,
+    pub keepalive_count: u32,
+    pub user_timeout_millis: u64,
+    pub linear_retransmissions: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct DroppedFlow {
+    pub protocol: Protocol,
+    pub peer: String,
+    pub unix_millis: u64,
+    pub evidence: String,
+    /// How long the flow had carried nothing before it went unanswered.
+    pub idle_seconds: f64,
+}
+
+/// The front's account of key safety.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Keys {
+    pub master_key_fingerprint: Option<String>,
+    /// Why the database does not answer.
+    pub unreachable: Option<String>,
+    /// Why the database that answers is not the one that this cluster belongs to.
+    pub wrong_database: Option<String>,
+    pub guarded: Option<bool>,
+    /// Why the JVM has to start again.
+    pub restart_needed: Option<String>,
+    pub stale_seconds: f64,
+    /// Keys whose rows are duplicated or half written, with what is wrong. Only the first few.
+    pub damaged: Vec<String>,
+    /// The latest rows that repair or the guard set aside, oldest first.
+    pub set_aside: Vec<SetAside>,
+    /// This cluster's replicas that are registered in the database.
+    pub replicas: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SetAside {
+    pub id: i64,
+    pub alias: String,
+    pub reason: String,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_report_from_another_version_is_read() {
+        let json = r#"{"future": 1, "sessions": [{"verdict": "novel", "protocol": "ldap", "id": 7}]}"#;
+        let report: Report = serde_json::from_str(json).unwrap();
+        assert_eq!(report.sessions, [Session { id: 7, ..Default::default() }]);
+    }
+}

@@ -1,0 +1,84 @@
+#!/usr/bin/env bash
+# Installs the lab's programs. Servers are unpacked under $KMS_LAB_TOOLS, never installed as
+# packages, so no service is registered or started on this machine.
+set -euo pipefail
+
+tools=${KMS_LAB_TOOLS:-/var/cache/kms-operator-lab}
+java_sources=$(cd "$(dirname "$0")/../java" && pwd)
+
+commands=(conntrack:conntrack curl:curl gcc:gcc ip:iproute2 iptables:iptables mvn:maven nft:nftables
+  nsenter:util-linux runc:runc shellcheck:shellcheck)
+servers=(busybox-static containerd containernetworking-plugins etcd-server prometheus
+  prometheus-alertmanager)
+conda=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm=4 coredns
+  postgresql=16)
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+[ "$(uname -s)" = Linux ] || fail "the lab needs Linux namespaces; run it in a Linux VM. 'cargo test' works anywhere."
+[ "$(id -u)" = 0 ] || fail "the lab needs root to make namespaces and run a kubelet; run 'sudo -E env PATH=\"\$PATH\" make ...'. 'cargo test' needs no root."
+command -v apt-get >/dev/null || fail "the lab takes its programs from Debian 12 packages; run it on Debian."
+command -v cargo >/dev/null || fail "cargo is not on PATH; install Rust 1.95 or later with rustup."
+command -v micromamba >/dev/null || fail "micromamba is not on PATH; the lab uses it to install Kubernetes, PostgreSQL and Java 8 from conda-forge. Install it and run this again."
+
+# step NAME INPUTS FUNCTION runs FUNCTION unless it has already succeeded with the same inputs.
+step() {
+  local stamp=$tools/$1.done
+  [ "$(cat "$stamp" 2>/dev/null)" = "$2" ] && return
+  echo "==> installing $1"
+  rm -rf "$stamp" "${tools:?}/$1"
+  mkdir -p "$tools/$1"
+  (cd "$tools/$1" && "$3")
+  echo "$2" >"$stamp"
+}
+
+install_commands() {
+  local missing=() entry
+  for entry in "${commands[@]}"; do
+    command -v "${entry%:*}" >/dev/null || missing+=("${entry#*:}")
+  done
+  [ ${#missing[@]} = 0 ] && return
+  echo "==> installing ${missing[*]}"
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+unpack_servers() {
+  apt-get update -qq || return
+  apt-get download -qq -o APT::Sandbox::User=root "${servers[@]}" || return
+  for package in *.deb; do
+    dpkg-deb -x "$package" . && rm "$package" || return
+  done
+}
+
+conda_create() {
+  local prefix=$PWD
+  cd .. && rmdir "$prefix"
+  micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$@"
+}
+install_conda() { conda_create "${conda[@]}"; }
+install_java8() { conda_create openjdk=8; }
+
+# Resolves the pom of tests/java/NAME and compiles its sources, with every javac warning an error.
+build_java() {
+  local source=$java_sources/${PWD##*/}
+  mvn -q -B -f "$source/pom.xml" dependency:copy-dependencies -DincludeScope=runtime \
+    -DoutputDirectory="$PWD/lib" -DmarkersDirectory="$PWD/markers" || return
+  mkdir classes
+  "$tools/java8/bin/javac" -proc:none -Xlint:all,-path,-classfile -Werror -cp "lib/*" -d classes "$source"/*.java || return
+  cp "$source"/*.properties classes/
+}
+
+mkdir -p "$tools"
+exec 9>"$tools/lock"
+flock 9
+install_commands
+step debian "${servers[*]}" unpack_servers
+step conda "${conda[*]}" install_conda
+step java8 8 install_java8
+for project in ranger client; do
+  step "$project" "$(cat "$java_sources/$project"/* | sha256sum)" build_java
+done
