@@ -71,14 +71,17 @@ impl TimedLock {
 
     /// `None` when the queue is full or the turn did not come in time.
     pub async fn acquire(self: &Arc<Self>, holder: &'static str, patience: Duration) -> Option<Hold> {
-        let waiter = self.enqueue()?;
-        let permit = tokio::time::timeout(patience, self.turn.clone().acquire_owned()).await.ok()?.ok()?;
-        drop(waiter);
-        self.state.lock().holder = Some((holder, Instant::now()));
-        Some(Hold { lock: self.clone(), _permit: permit })
+        Some(self.reserve(patience).await?.begin(holder))
     }
 
-    fn enqueue(&self) -> Option<Waiter<'_>> {
+    /// Like `acquire`, for a caller that has more to wait for before its hold begins.
+    pub async fn reserve(self: &Arc<Self>, patience: Duration) -> Option<Reservation> {
+        let waiter = self.enqueue()?;
+        let permit = tokio::time::timeout(patience, self.turn.clone().acquire_owned()).await.ok()?.ok()?;
+        Some(Reservation { waiter, permit })
+    }
+
+    fn enqueue(self: &Arc<Self>) -> Option<Waiter> {
         let mut state = self.state.lock();
         if state.waiting_since.len() >= self.max_waiters {
             return None;
@@ -86,7 +89,7 @@ impl TimedLock {
         state.next_ticket += 1;
         let ticket = state.next_ticket;
         state.waiting_since.insert(ticket, Instant::now());
-        Some(Waiter { lock: self, ticket })
+        Some(Waiter { lock: self.clone(), ticket })
     }
 
     pub fn report(&self) -> report::Lock {
@@ -102,12 +105,12 @@ impl TimedLock {
     }
 }
 
-struct Waiter<'a> {
-    lock: &'a TimedLock,
+struct Waiter {
+    lock: Arc<TimedLock>,
     ticket: u64,
 }
 
-impl Drop for Waiter<'_> {
+impl Drop for Waiter {
     fn drop(&mut self) {
         if let Some(since) = self.lock.state.lock().waiting_since.remove(&self.ticket) {
             self.lock
@@ -116,6 +119,19 @@ impl Drop for Waiter<'_> {
                 .with_label_values(&[self.lock.name])
                 .observe(since.elapsed().as_secs_f64());
         }
+    }
+}
+
+pub struct Reservation {
+    waiter: Waiter,
+    permit: OwnedSemaphorePermit,
+}
+
+impl Reservation {
+    pub fn begin(self, holder: &'static str) -> Hold {
+        let lock = self.waiter.lock.clone();
+        lock.state.lock().holder = Some((holder, Instant::now()));
+        Hold { lock, _permit: self.permit }
     }
 }
 

@@ -1,0 +1,145 @@
+//! Relays a KMS's connections to PostgreSQL and ZooKeeper, and prepares its database.
+
+use std::{
+    fs,
+    net::SocketAddr,
+    os::unix::fs::{FileTypeExt as _, PermissionsExt as _},
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context as _;
+use clap::{Args, Parser, Subcommand};
+use humantime::parse_duration;
+use kms_common::{
+    config::{Endpoint, Network},
+    report::Protocol,
+};
+use kms_sidecar::{
+    admin,
+    keys::prepare::{self, Preparation},
+    process,
+    relay::{Peer, Relay},
+};
+use tokio::net::UnixListener;
+
+/// Relays connections to PostgreSQL and ZooKeeper, and resets any that a firewall has dropped.
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Relay to a PostgreSQL server. May be repeated.
+    #[arg(long, value_name = "LISTEN=HOST:PORT", value_parser = parse_route)]
+    postgres: Vec<(SocketAddr, Endpoint)>,
+    /// Relay to a ZooKeeper server. May be repeated.
+    #[arg(long, value_name = "LISTEN=HOST:PORT", value_parser = parse_route)]
+    zookeeper: Vec<(SocketAddr, Endpoint)>,
+    /// Where to serve /metrics, /livez, /readyz and /report.
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9610")]
+    admin: SocketAddr,
+    /// Take orders from kms-token-manager here. The KMS can then write only in its turn.
+    #[arg(long, value_name = "PATH")]
+    control_socket: Option<PathBuf>,
+    #[command(flatten)]
+    network: NetworkFlags,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Adds Ranger's tables and the guard, whichever is missing. Never drops a table.
+    PrepareDatabase(Preparation),
+}
+
+#[derive(Args)]
+struct NetworkFlags {
+    /// Silence before a connection is probed [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    keepalive_idle: Option<Duration>,
+    /// Time between keepalive probes [default: 5s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    keepalive_interval: Option<Duration>,
+    /// TCP_KEEPCNT [default: 3]
+    #[arg(long, value_name = "N")]
+    keepalive_count: Option<u32>,
+    /// How long a connection outlasts an outage [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    user_timeout: Option<Duration>,
+    /// Limit on each attempt to connect [default: 3s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    connect_timeout: Option<Duration>,
+    /// Further attempts after the first [default: 2]
+    #[arg(long, value_name = "N")]
+    connect_retries: Option<u32>,
+}
+
+impl NetworkFlags {
+    fn settings(&self) -> Network {
+        let default = Network::DEFAULT;
+        Network {
+            keepalive_idle: self.keepalive_idle.unwrap_or(default.keepalive_idle),
+            keepalive_interval: self.keepalive_interval.unwrap_or(default.keepalive_interval),
+            keepalive_count: self.keepalive_count.unwrap_or(default.keepalive_count),
+            user_timeout: self.user_timeout.unwrap_or(default.user_timeout),
+            connect_timeout: self.connect_timeout.unwrap_or(default.connect_timeout),
+            connect_retries: self.connect_retries.unwrap_or(default.connect_retries),
+        }
+    }
+}
+
+fn parse_route(text: &str) -> Result<(SocketAddr, Endpoint), String> {
+    let example = "write it like 127.0.0.1:15432=db.example.com:5432";
+    let (listen, server) = text.split_once('=').ok_or(example)?;
+    let listen =
+        listen.parse().map_err(|_| format!("{listen:?} is not an IP address and port; {example}"))?;
+    Ok((listen, server.parse().map_err(|error| format!("{error}"))?))
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    process::run(&mut tokio::runtime::Builder::new_current_thread(), async {
+        match &cli.command {
+            Some(Command::PrepareDatabase(preparation)) => prepare::run(preparation).await,
+            None => relay(cli).await,
+        }
+    })
+}
+
+async fn relay(cli: Cli) -> anyhow::Result<()> {
+    let stop = process::stop_signal()?;
+    let network = cli.network.settings();
+    network.check()?;
+    let mut listeners = Vec::new();
+    for (protocol, routes) in [(Protocol::Postgres, cli.postgres), (Protocol::ZooKeeper, cli.zookeeper)] {
+        for (listen, endpoint) in routes {
+            tracing::info!(protocol = protocol.label(), %listen, peer = %endpoint, "relaying");
+            listeners.push((process::listen(listen)?, Arc::new(Peer::new(protocol, endpoint))));
+        }
+    }
+    let registry = prometheus::Registry::new();
+    let peers = listeners.iter().map(|(_, peer)| peer.clone()).collect();
+    let relay = Relay::new(network, peers, cli.control_socket.is_some(), &registry)?;
+    for (listener, peer) in listeners {
+        tokio::spawn(relay.clone().serve(listener, peer));
+    }
+    if let Some(path) = &cli.control_socket {
+        let listener =
+            listen_privately(path).with_context(|| format!("cannot listen on {}", path.display()))?;
+        tokio::spawn(relay.clone().serve_control(listener));
+    }
+    // Last, so that a passing probe means that everything listens.
+    tokio::spawn(admin::serve(process::listen(cli.admin)?, registry, relay));
+    stop.await;
+    Ok(())
+}
+
+fn listen_privately(path: &Path) -> std::io::Result<UnixListener> {
+    if fs::symlink_metadata(path).is_ok_and(|left_behind| left_behind.file_type().is_socket()) {
+        fs::remove_file(path)?;
+    }
+    let listener = UnixListener::bind(path)?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
+    Ok(listener)
+}

@@ -1,0 +1,88 @@
+//! The front door of one KMS.
+
+use std::{net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+
+use clap::Parser;
+use hyper::{Uri, http::uri::Authority};
+use kms_sidecar::{
+    admin,
+    front::{Front, cookie::Signer, health, jvm::Jvm, server},
+    keys::{KeySafety, Options},
+    locks::LockMetrics,
+    process,
+};
+use tokio_util::sync::CancellationToken;
+
+/// How long requests in flight may take to finish at exit.
+const FINISH_DEADLINE: Duration = Duration::from_secs(15);
+
+/// Fronts a KMS: sheds load when it hangs, and keeps its keys safe.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    /// Where clients connect.
+    #[arg(long, value_name = "ADDR")]
+    listen: SocketAddr,
+    /// The KMS, such as http://127.0.0.1:9601
+    #[arg(long, value_name = "URL", value_parser = parse_upstream)]
+    upstream: Authority,
+    /// The KMS's kms-site.xml.
+    #[arg(long, value_name = "FILE")]
+    kms_site: PathBuf,
+    /// The KMS's dbks-site.xml. Turns on key safety.
+    #[arg(long, value_name = "FILE")]
+    dbks_site: Option<PathBuf>,
+    /// Where to serve /metrics, /livez, /readyz and /report.
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9611")]
+    admin: SocketAddr,
+    /// Stay unready if the KMS listens anywhere but on loopback.
+    #[arg(long)]
+    require_loopback: bool,
+    /// How long to go on serving after SIGTERM, while load balancers move on.
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration, default_value = "0s")]
+    drain: Duration,
+    #[command(flatten)]
+    keys: Options,
+}
+
+fn parse_upstream(text: &str) -> Result<Authority, &'static str> {
+    let uri = text.parse::<Uri>().ok().filter(|uri| uri.scheme_str() == Some("http"));
+    let uri = uri.filter(|uri| matches!(uri.path().trim_end_matches('/'), "" | "/kms"));
+    uri.and_then(|uri| uri.authority().cloned()).ok_or("write it like http://127.0.0.1:9601")
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    // A pod on a large node should not get a thread for each of the node's cores.
+    let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
+    process::run(tokio::runtime::Builder::new_multi_thread().worker_threads(workers), serve(cli))
+}
+
+async fn serve(cli: Cli) -> anyhow::Result<()> {
+    let stop = process::stop_signal()?;
+    let kms_site = process::read_site(&cli.kms_site)?;
+    let (clients, admin_listener) = (process::listen(cli.listen)?, process::listen(cli.admin)?);
+    let jvm = Arc::new(Jvm::new(cli.upstream, Signer::from_site(&kms_site)?));
+    let health = health::watch(jvm.clone(), cli.require_loopback);
+    let registry = prometheus::Registry::new();
+    let locks = LockMetrics::new(&registry)?;
+    let start_keys = |path: &PathBuf| {
+        KeySafety::start(&process::read_site(path)?, cli.keys, jvm.clone(), health.clone(), &locks, &registry)
+    };
+    let keys = cli.dbks_site.as_ref().map(start_keys).transpose()?;
+    let front = Front::new(jvm, health, keys.clone(), locks, &registry)?;
+    let closing = CancellationToken::new();
+    tokio::spawn(server::serve(front.clone(), clients, closing.clone()));
+    tokio::spawn(admin::serve(admin_listener, registry, front.clone()));
+
+    stop.await;
+    front.draining.cancel();
+    tokio::time::sleep(cli.drain).await;
+    closing.cancel();
+    front.tasks.close();
+    let finished = tokio::time::timeout(FINISH_DEADLINE, front.tasks.wait()).await.is_ok();
+    if let Some(keys) = keys.filter(|_| finished) {
+        keys.leave().await;
+    }
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! Signs Hadoop's `hadoop.auth` cookie. A signed cookie is a full login.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context as _, ensure};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use hmac::{Hmac, KeyInit as _, Mac as _};
+use kms_common::{config::property, hadoop_xml::Configuration};
+use sha2::Sha256;
+
+use crate::process::environment;
+
+const LIFETIME: Duration = Duration::from_secs(120);
+
+pub struct Signer {
+    mac: Hmac<Sha256>,
+    /// The JVM refuses a cookie of any type but its own.
+    authentication_type: String,
+}
+
+impl Signer {
+    /// `None` when the KMS keeps its signing secret to itself.
+    pub fn from_site(kms_site: &Configuration) -> anyhow::Result<Option<Self>> {
+        let get = |name| kms_site.get(name, &environment).map(|value| value.trim().to_owned());
+        let authentication = get(property::AUTHENTICATION_TYPE).unwrap_or_else(|| "simple".to_owned());
+        let (signer, secret_file) = (property::SIGNER, property::SIGNER_SECRET_FILE);
+        if get(signer).as_deref() != Some("file") {
+            ensure!(
+                authentication == "simple",
+                "the front cannot log in to a KMS with {authentication} authentication and a private cookie \
+                 secret; set {signer} to file, and {secret_file}"
+            );
+            return Ok(None);
+        }
+        let path = get(secret_file).with_context(|| format!("{signer} is file, so set {secret_file}"))?;
+        let secret = std::fs::read(&path).with_context(|| format!("cannot read {secret_file} {path}"))?;
+        ensure!(!secret.is_empty(), "{secret_file} {path} is empty; put a long random text in it");
+        Ok(Some(Self::new(&secret, &authentication)?))
+    }
+
+    fn new(secret: &[u8], authentication: &str) -> anyhow::Result<Self> {
+        Ok(Self { mac: Hmac::new_from_slice(secret)?, authentication_type: format!("{authentication}-dt") })
+    }
+
+    /// The value of a `Cookie` header. Neither name may contain `&`.
+    pub fn cookie(&self, user: &str, principal: &str, now: SystemTime) -> String {
+        let expiry = (now + LIFETIME).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
+        let text = format!("u={user}&p={principal}&t={}&e={expiry}", self.authentication_type);
+        let signature = BASE64_STANDARD.encode(self.mac.clone().chain_update(&text).finalize().into_bytes());
+        format!("hadoop.auth=\"{text}&s={signature}\"")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn signs_as_hadoop_does() {
+        let now = SystemTime::UNIX_EPOCH + Duration::from_millis(1_700_036_000_000) - LIFETIME;
+        assert_eq!(
+            Signer::new(b"secret", "kerberos").unwrap().cookie("alice", "alice@EXAMPLE.COM", now),
+            "hadoop.auth=\"u=alice&p=alice@EXAMPLE.COM&t=kerberos-dt&e=1700036000000\
+             &s=DWJ7YQYAaMU9tqkgWKpA89QGAXLrFuJTb4mABhhY5IU=\""
+        );
+    }
+}

@@ -1,0 +1,130 @@
+//! The HTTP client for the KMS beside us.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt as _, Full, Limited};
+use hyper::{
+    HeaderMap, Method, Request, Uri,
+    ext::ReasonPhrase,
+    header::{self, HeaderName},
+    http::uri::Authority,
+};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use kms_common::config::RESERVED_USER;
+
+use super::{cookie::Signer, reply::Reply};
+use crate::process::describe;
+
+/// The deadline of a write. It holds its turn until the JVM answers, so that a hang shows as a hold.
+pub const UNTIL_IT_ANSWERS: Duration = Duration::from_hours(24);
+const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
+/// Tomcat closes an idle connection after 20 s at the soonest.
+const POOL_IDLE: Duration = Duration::from_secs(10);
+const MAX_REPLY_BYTES: usize = 64 << 20;
+const HOP_BY_HOP: [HeaderName; 9] = [
+    header::CONNECTION,
+    header::CONTENT_LENGTH,
+    header::EXPECT,
+    header::PROXY_AUTHORIZATION,
+    header::TE,
+    header::TRAILER,
+    header::TRANSFER_ENCODING,
+    header::UPGRADE,
+    HeaderName::from_static("keep-alive"),
+];
+
+/// A request for the JVM. Not `Debug`: it holds credentials.
+#[derive(Clone)]
+pub struct Call {
+    pub method: Method,
+    pub target: String,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error("the KMS is not listening")]
+    NotListening,
+    #[error("the KMS did not answer in time")]
+    TimedOut,
+    #[error("the connection to the KMS failed: {0}")]
+    Failed(String),
+}
+
+pub struct Jvm {
+    client: Client<HttpConnector, Full<Bytes>>,
+    pub authority: Authority,
+    signer: Option<Signer>,
+}
+
+impl Jvm {
+    pub fn new(authority: Authority, signer: Option<Signer>) -> Self {
+        let mut connector = HttpConnector::new();
+        connector.set_nodelay(true);
+        connector.set_connect_timeout(Some(CONNECT_DEADLINE));
+        let client = Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(POOL_IDLE)
+            .build(connector);
+        Self { client, authority, signer }
+    }
+
+    pub async fn send(&self, call: Call, deadline: Duration) -> Result<Reply, CallError> {
+        tokio::time::timeout(deadline, self.exchange(call)).await.unwrap_or(Err(CallError::TimedOut))
+    }
+
+    /// Calls `/kms/v1/{path}` as the reserved user.
+    pub async fn ask(&self, method: Method, path: &str, deadline: Duration) -> Result<Reply, CallError> {
+        let mut target = format!("/kms/v1/{path}");
+        let mut headers = HeaderMap::new();
+        // Where `_invalidatecache` is no route it matches the one for a roll, which takes only JSON.
+        headers.insert(header::CONTENT_TYPE, header::HeaderValue::from_static("text/plain"));
+        match &self.signer {
+            Some(signer) => {
+                let cookie = signer.cookie(RESERVED_USER, RESERVED_USER, SystemTime::now());
+                headers.insert(header::COOKIE, cookie.parse().map_err(|error| failed(&error))?);
+            }
+            None => target.extend(["?user.name=", RESERVED_USER]),
+        }
+        self.send(Call { method, target, headers, body: Bytes::new() }, deadline).await
+    }
+
+    async fn exchange(&self, call: Call) -> Result<Reply, CallError> {
+        let uri = Uri::builder().scheme("http").authority(self.authority.clone()).path_and_query(call.target);
+        let mut request = Request::new(Full::new(call.body));
+        *request.method_mut() = call.method;
+        *request.uri_mut() = uri.build().map_err(|error| failed(&error))?;
+        *request.headers_mut() = end_to_end(call.headers);
+        let (mut head, body) =
+            self.client.request(request).await.map_err(|error| failed(&error))?.into_parts();
+        let body = Limited::new(body, MAX_REPLY_BYTES).collect().await.map_err(|error| failed(&*error))?;
+        head.headers = end_to_end(head.headers);
+        // Clients act on some phrases, and older ones crash on a 403 without any.
+        if head.extensions.get::<ReasonPhrase>().is_some_and(|phrase| phrase.as_bytes().is_empty()) {
+            head.extensions.remove::<ReasonPhrase>();
+        }
+        Ok(Reply::from_parts(head, body.to_bytes()))
+    }
+}
+
+fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
+    for name in HOP_BY_HOP {
+        headers.remove(name);
+    }
+    headers
+}
+
+fn failed(error: &(dyn std::error::Error + 'static)) -> CallError {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    let refused = |cause: &std::io::Error| cause.kind() == std::io::ErrorKind::ConnectionRefused;
+    if causes.any(|cause| cause.downcast_ref().is_some_and(refused)) {
+        CallError::NotListening
+    } else {
+        CallError::Failed(describe(error))
+    }
+}

@@ -1,0 +1,208 @@
+//! The pod's front door: every client request passes through here on its way to the JVM.
+
+pub mod cookie;
+pub mod health;
+pub mod jvm;
+mod listeners;
+pub mod reply;
+pub mod route;
+pub mod server;
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt as _, Limited};
+use hyper::{Method, Request, StatusCode, body::Incoming};
+use kms_common::{
+    config::RESERVED_USER,
+    report::{KEY_WRITE_LOCK, Report},
+};
+use prometheus::Registry;
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use self::{
+    health::{Condition, Health},
+    jvm::{Call, Jvm},
+    reply::Reply,
+    route::{KeyUse, Route, Unroutable},
+};
+use crate::{
+    admin::Component,
+    keys::{KeySafety, request::Write},
+    locks::{LockMetrics, TimedLock},
+};
+
+/// Hadoop's client gives up after this long.
+const READ_DEADLINE: Duration = Duration::from_secs(60);
+const BODY_DEADLINE: Duration = Duration::from_secs(30);
+const MAX_BODY_BYTES: usize = 64 * 1024;
+/// Ranger warns of batches above 10,000 data keys, which take about half of this.
+const MAX_BATCH_BYTES: usize = 4 << 20;
+const MAX_WAITING_WRITES: usize = 256;
+const WRITE_PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Front {
+    jvm: Arc<Jvm>,
+    health: watch::Receiver<Health>,
+    keys: Option<Arc<KeySafety>>,
+    write_turn: Arc<TimedLock>,
+    lock_metrics: LockMetrics,
+    replies: prometheus::IntCounterVec,
+    pub draining: CancellationToken,
+    pub tasks: TaskTracker,
+}
+
+impl Front {
+    pub fn new(
+        jvm: Arc<Jvm>,
+        health: watch::Receiver<Health>,
+        keys: Option<Arc<KeySafety>>,
+        lock_metrics: LockMetrics,
+        registry: &Registry,
+    ) -> prometheus::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            jvm,
+            health,
+            keys,
+            write_turn: TimedLock::new(KEY_WRITE_LOCK, MAX_WAITING_WRITES, &lock_metrics),
+            lock_metrics,
+            replies: crate::metrics::counter(
+                registry,
+                "kms_front_replies_total",
+                "Replies to clients.",
+                &["code"],
+            )?,
+            draining: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        }))
+    }
+
+    async fn handle(self: &Arc<Self>, request: Request<Incoming>) -> Reply {
+        let reply = self.dispatch(request).await.unwrap_or_else(|refusal| *refusal);
+        self.replies.with_label_values(&[reply.status().as_str()]).inc();
+        reply
+    }
+
+    async fn dispatch(self: &Arc<Self>, request: Request<Incoming>) -> Result<Reply, Box<Reply>> {
+        let (route, mut call) = receive(request).await?;
+        if let Some(problem) = self.jvm_problem() {
+            return Ok(reply::try_elsewhere(&problem));
+        }
+        let bad_request = |reason: String| reply::invalid(StatusCode::BAD_REQUEST, &reason);
+        let write = match (route, &self.keys) {
+            (Route::Create, _) => Write::create(&mut call.body).map_err(bad_request)?,
+            (Route::Roll(name), _) => Write::roll(&name, &call.body).map_err(bad_request)?,
+            (Route::Delete(name), _) => Write::delete(&name).map_err(bad_request)?,
+            (Route::Keyless, _) | (_, None) => return Ok(self.forward(call).await),
+            (Route::Listing, Some(keys)) => return Ok(keys.list(call).await),
+            (Route::Use(uses), Some(keys)) => return Ok(self.forward_through_gate(keys, &uses, call).await),
+            (Route::ReencryptBatch(key), Some(keys)) => {
+                let uses = crate::keys::request::versions_in_batch(&key, &call.body).map_err(bad_request)?;
+                return Ok(self.forward_through_gate(keys, &uses, call).await);
+            }
+            (Route::Invalidate, Some(keys)) => return Ok(self.answer_invalidation(keys, call).await),
+        };
+        // In its own task, so that a client that hangs up does not leave a write unverified.
+        let writing = self.tasks.spawn(self.clone().write(write, call));
+        Ok(writing.await.unwrap_or_else(|_| reply::try_elsewhere("the write was interrupted")))
+    }
+
+    async fn write(self: Arc<Self>, write: Write, call: Call) -> Reply {
+        if let Some(problem) = self.keys.as_ref().and_then(|keys| keys.table_problem()) {
+            return reply::try_elsewhere(&problem);
+        }
+        let Some(turn) = self.write_turn.reserve(WRITE_PATIENCE).await else {
+            return reply::try_elsewhere("too many key writes are waiting");
+        };
+        match &self.keys {
+            Some(keys) => keys.write(&write, call, turn).await,
+            None => {
+                let _hold = turn.begin(write.operation.java_name());
+                or_elsewhere(self.jvm.send(call, jvm::UNTIL_IT_ANSWERS).await)
+            }
+        }
+    }
+
+    async fn forward_through_gate(&self, keys: &Arc<KeySafety>, uses: &[KeyUse], call: Call) -> Reply {
+        match keys.admit(uses).await {
+            Ok(_pass) => self.forward(call).await,
+            Err(reason) => reply::try_elsewhere(&reason),
+        }
+    }
+
+    /// The JVM's own `_invalidatecache` also flushes pending writes, so clients never reach it.
+    async fn answer_invalidation(&self, keys: &KeySafety, call: Call) -> Reply {
+        let login = self.forward(Call { method: Method::OPTIONS, body: Bytes::new(), ..call }).await;
+        if !login.status().is_success() {
+            return login;
+        }
+        // Clients call this after a write that has succeeded, and would report it failed if we refused.
+        let _ = keys.catch_up().await;
+        Reply::default()
+    }
+
+    async fn forward(&self, call: Call) -> Reply {
+        let mut health = self.health.clone();
+        tokio::select! {
+            biased;
+            outcome = self.jvm.send(call, READ_DEADLINE) => or_elsewhere(outcome),
+            Ok(_) = health.wait_for(|health| health.condition == Condition::Wedged) => {
+                reply::try_elsewhere(&Condition::Wedged.to_string())
+            }
+        }
+    }
+
+    fn jvm_problem(&self) -> Option<String> {
+        let health = self.health.borrow();
+        (health.condition != Condition::Serving).then(|| health.condition.to_string())
+    }
+}
+
+fn or_elsewhere(outcome: Result<Reply, jvm::CallError>) -> Reply {
+    outcome.unwrap_or_else(|error| reply::try_elsewhere(&error.to_string()))
+}
+
+async fn receive(request: Request<Incoming>) -> Result<(Route, Call), Box<Reply>> {
+    let (head, body) = request.into_parts();
+    let (route, target) = route::parse(&head.method, &head.uri).map_err(|unroutable| match unroutable {
+        Unroutable::Unknown => {
+            reply::invalid(StatusCode::NOT_FOUND, "no such method and path in the KMS API, /kms/v1")
+        }
+        Unroutable::OddName => reply::invalid(
+            StatusCode::BAD_REQUEST,
+            "a name must be 1 to 255 characters of UTF-8, with no slash, semicolon or control character",
+        ),
+        Unroutable::ReservedUser => reply::denied(&format!("{RESERVED_USER} is reserved; use another name")),
+    })?;
+    let limit = if matches!(route, Route::ReencryptBatch(_)) { MAX_BATCH_BYTES } else { MAX_BODY_BYTES };
+    let body = tokio::time::timeout(BODY_DEADLINE, Limited::new(body, limit).collect())
+        .await
+        .map_err(|_| reply::invalid(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 30 s"))?
+        .map_err(|_| {
+            reply::invalid(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                &format!("the body is cut short or over {limit} bytes"),
+            )
+        })?;
+    Ok((route, Call { method: head.method, target, headers: head.headers, body: body.to_bytes() }))
+}
+
+impl Component for Front {
+    fn report(&self) -> Report {
+        let mut locks = vec![self.write_turn.report()];
+        locks.extend(self.keys.iter().map(|keys| keys.table_lock.report()));
+        self.lock_metrics.show(&locks);
+        let stopping = self.draining.is_cancelled().then(|| "the pod is stopping".to_owned());
+        Report {
+            not_ready: stopping.or_else(|| self.jvm_problem()).or_else(|| self.keys.as_ref()?.not_ready()),
+            locks,
+            keys: self.keys.as_ref().map(|keys| keys.report()),
+            ..Default::default()
+        }
+    }
+
+    fn jvm_must_restart(&self) -> Option<String> {
+        self.keys.as_ref()?.restart_due()
+    }
+}

@@ -1,0 +1,148 @@
+//! What key safety tells the outside: probes, the report and metrics.
+
+use kms_common::report::{self, SetAside};
+use prometheus::{Gauge, IntCounterVec, Registry};
+use tokio::time::Instant;
+
+use super::{KeySafety, request::Operation, write::OUTCOMES};
+use crate::metrics;
+
+pub struct Status {
+    pub master_key_fingerprint: Option<String>,
+    pub unreachable: Option<String>,
+    pub wrong_database: Option<String>,
+    /// Why the latest pass did not finish.
+    pub behind: Option<String>,
+    pub in_step_at: Instant,
+    pub guarded: Option<bool>,
+    pub damaged: Vec<String>,
+    pub set_aside: Vec<SetAside>,
+    pub replicas: Vec<String>,
+    /// Which JVM may restart, and until when.
+    pub restart_slot: Option<(u64, Instant)>,
+    /// This replica has taken itself off the register, and is about to exit.
+    pub left: bool,
+}
+
+impl Status {
+    pub fn new() -> Self {
+        Self {
+            master_key_fingerprint: None,
+            unreachable: None,
+            wrong_database: None,
+            behind: None,
+            in_step_at: Instant::now(),
+            guarded: None,
+            damaged: Vec::new(),
+            set_aside: Vec::new(),
+            replicas: Vec::new(),
+            restart_slot: None,
+            left: false,
+        }
+    }
+}
+
+pub struct Metrics {
+    writes: IntCounterVec,
+    stale: Gauge,
+    database_up: Gauge,
+    wrong_database: Gauge,
+    guarded: Gauge,
+    restart_needed: Gauge,
+    damaged: Gauge,
+    latest_set_aside: Gauge,
+}
+
+impl Metrics {
+    pub fn new(registry: &Registry) -> prometheus::Result<Self> {
+        let gauge =
+            |name, help| metrics::gauge(registry, name, help, &[])?.get_metric_with_label_values::<&str>(&[]);
+        let writes =
+            metrics::counter(registry, "kms_key_writes_total", "Key writes.", &["operation", "outcome"])?;
+        for operation in Operation::ALL {
+            for outcome in OUTCOMES {
+                writes.with_label_values(&[operation.label(), outcome]);
+            }
+        }
+        Ok(Self {
+            writes,
+            stale: gauge(
+                "kms_keys_stale_seconds",
+                "Time since this replica was last in step with the database.",
+            )?,
+            database_up: gauge("kms_keys_database_up", "1 while PostgreSQL answers the front.")?,
+            wrong_database: gauge("kms_keys_wrong_database", "1 if the database is not this cluster's.")?,
+            guarded: gauge("kms_keys_guarded", "1 if the database has the guard.")?,
+            restart_needed: gauge("kms_keys_restart_needed", "1 while the KMS waits to be restarted.")?,
+            damaged: gauge("kms_keys_damaged", "Keys with duplicated or half-written rows, up to 10.")?,
+            latest_set_aside: gauge("kms_keys_latest_set_aside_id", "The id of the newest row set aside.")?,
+        })
+    }
+
+    pub fn count_write(&self, operation: Operation, outcome: &str) {
+        self.writes.with_label_values(&[operation.label(), outcome]).inc();
+    }
+
+    #[expect(clippy::cast_precision_loss, reason = "counts and ids are far below 2^52")]
+    fn show(&self, keys: &report::Keys) {
+        self.stale.set(keys.stale_seconds);
+        self.database_up.set(keys.unreachable.is_none().into());
+        self.wrong_database.set(keys.wrong_database.is_some().into());
+        self.guarded.set((keys.guarded == Some(true)).into());
+        self.restart_needed.set(keys.restart_needed.is_some().into());
+        self.damaged.set(keys.damaged.len() as f64);
+        self.latest_set_aside.set(keys.set_aside.last().map_or(0, |row| row.id) as f64);
+    }
+}
+
+impl KeySafety {
+    pub(super) fn database_problem(&self) -> Option<String> {
+        let status = self.status.lock();
+        status.unreachable.clone().or_else(|| status.wrong_database.clone())
+    }
+
+    /// Why writes and listings are refused.
+    pub fn table_problem(&self) -> Option<String> {
+        let doubt = self.view().jvm.doubt();
+        self.database_problem().or(doubt).or_else(|| self.not_ready())
+    }
+
+    /// Only while the database answers: a JVM cannot start without it, and this one serves from cache.
+    pub fn restart_due(&self) -> Option<String> {
+        let (generation, until) = self.status.lock().restart_slot?;
+        let due = self.database_problem().is_none() && Instant::now() < until;
+        let view = self.view();
+        view.jvm.restart_reason().filter(|_| due && view.jvm.generation == generation)
+    }
+
+    pub fn not_ready(&self) -> Option<String> {
+        if self.view().jvm.loaded {
+            return self.restart_due();
+        }
+        Some(
+            self.status
+                .lock()
+                .behind
+                .clone()
+                .unwrap_or_else(|| "the KMS's keys are being checked".to_owned()),
+        )
+    }
+
+    pub fn report(&self) -> report::Keys {
+        let restart_needed = self.view().jvm.restart_reason();
+        let status = self.status.lock();
+        let keys = report::Keys {
+            master_key_fingerprint: status.master_key_fingerprint.clone(),
+            unreachable: status.unreachable.clone(),
+            wrong_database: status.wrong_database.clone(),
+            guarded: status.guarded,
+            restart_needed,
+            stale_seconds: status.in_step_at.elapsed().as_secs_f64(),
+            damaged: status.damaged.clone(),
+            set_aside: status.set_aside.clone(),
+            replicas: status.replicas.clone(),
+        };
+        self.metrics.show(&keys);
+        keys
+    }
+}

@@ -1,0 +1,167 @@
+//! Lets the JVM write only under a live permit. Ranger retries and flushes on its own, long after
+//! its turn; this is what stops it.
+
+use std::{collections::HashSet, sync::Arc, time::Duration};
+
+use parking_lot::Mutex;
+
+use super::frame::strings;
+use crate::{
+    control::{Status, monotonic_now},
+    relay::dialect::Refusal,
+};
+
+/// Four times what pgjdbc keeps prepared.
+const MAX_KNOWN_READS: usize = 1024;
+
+#[derive(Default)]
+pub struct WriteGate(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    permitted_until: Duration,
+    /// Changes between permits, so that a transaction cannot begin under one and commit under the next.
+    epoch: u64,
+    counts: Status,
+}
+
+impl WriteGate {
+    pub fn permit(&self, until: Duration) {
+        let mut state = self.0.lock();
+        state.epoch += u64::from(state.permitted_until <= monotonic_now());
+        state.permitted_until = until;
+    }
+
+    pub fn revoke(&self) {
+        self.0.lock().permitted_until = Duration::ZERO;
+    }
+
+    pub fn counts(&self) -> Status {
+        self.0.lock().counts.clone()
+    }
+}
+
+/// One session's passage through the gate.
+pub struct Passage {
+    gate: Arc<WriteGate>,
+    /// Prepared statements that only read. Any other is taken for a write.
+    known_reads: HashSet<Vec<u8>>,
+    writing_in_epoch: Option<u64>,
+}
+
+impl Passage {
+    pub fn new(gate: Arc<WriteGate>) -> Self {
+        Self { gate, known_reads: HashSet::new(), writing_in_epoch: None }
+    }
+
+    pub fn client_message(&mut self, kind: u8, body: &[u8]) -> Result<(), Refusal> {
+        let mut fields = strings(body);
+        let (first, second) = (fields.next().unwrap_or_default(), fields.next().unwrap_or_default());
+        let writes = match kind {
+            b'Q' => !only_reads(first),
+            b'B' => !self.known_reads.contains(second),
+            b'F' => true,
+            b'P' if only_reads(second) && self.known_reads.len() < MAX_KNOWN_READS => {
+                self.known_reads.insert(first.to_vec());
+                false
+            }
+            b'P' => {
+                self.known_reads.remove(first);
+                false
+            }
+            b'C' => {
+                first.strip_prefix(b"S").map(|name| self.known_reads.remove(name));
+                false
+            }
+            _ => false,
+        };
+        if !writes && !self.is_writing() {
+            return Ok(());
+        }
+        let mut state = self.gate.0.lock();
+        state.counts.writes += u64::from(!self.is_writing());
+        let began_in = *self.writing_in_epoch.get_or_insert(state.epoch);
+        if began_in == state.epoch && monotonic_now() < state.permitted_until {
+            Ok(())
+        } else {
+            Err("the JVM tried to write outside its turn")
+        }
+    }
+
+    pub fn server_message(&self, kind: u8, body: &[u8]) {
+        match kind {
+            b'C' if body.starts_with(b"SELECT ") && !matches!(&body[7..], b"0\0" | b"1\0") => {
+                self.gate.0.lock().counts.loads += 1;
+            }
+            b'E' => self.statement_failed(),
+            _ => {}
+        }
+    }
+
+    pub fn statement_failed(&self) {
+        self.gate.0.lock().counts.failures += 1;
+    }
+
+    pub fn transaction_ended(&mut self) {
+        self.writing_in_epoch = None;
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.writing_in_epoch.is_some()
+    }
+}
+
+/// The first word is enough for what Ranger and its driver send. A COMMIT is harmless by itself:
+/// after a write, every message needs the permit.
+fn only_reads(sql: &[u8]) -> bool {
+    let sql = sql.trim_ascii_start();
+    let word = sql.split(|byte| !byte.is_ascii_alphabetic()).next().unwrap_or_default();
+    let harmless = ["select", "set", "show", "begin", "commit", "rollback"];
+    sql.is_empty() || harmless.iter().any(|harmless| word.eq_ignore_ascii_case(harmless.as_bytes()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn gate() -> (Arc<WriteGate>, Passage) {
+        let gate = Arc::<WriteGate>::default();
+        (gate.clone(), Passage::new(gate))
+    }
+
+    fn execute(passage: &mut Passage, sql: &str) -> Result<(), Refusal> {
+        passage.client_message(b'P', format!("\0{sql}\0").as_bytes())?;
+        passage.client_message(b'B', b"\0\0")
+    }
+
+    #[test]
+    fn reads_need_no_permit_and_writes_do() {
+        let (gate, mut passage) = gate();
+        assert!(execute(&mut passage, " Select nextval('s')").is_ok());
+        assert!(execute(&mut passage, "/* x */ INSERT INTO t").is_err());
+        assert_eq!(gate.counts().writes, 1);
+    }
+
+    #[test]
+    fn a_write_prepared_in_an_earlier_turn_is_still_a_write() {
+        let (gate, mut passage) = gate();
+        gate.permit(Duration::MAX);
+        passage.client_message(b'P', b"S_1\0UPDATE t\0").unwrap();
+        passage.client_message(b'B', b"\0S_1\0").unwrap();
+        passage.transaction_ended();
+        gate.revoke();
+        assert!(passage.client_message(b'B', b"\0S_1\0").is_err());
+    }
+
+    #[test]
+    fn a_transaction_survives_a_renewal_but_cannot_commit_under_the_next_permit() {
+        let (gate, mut passage) = gate();
+        gate.permit(Duration::MAX);
+        execute(&mut passage, "DELETE FROM t").unwrap();
+        gate.permit(Duration::MAX);
+        execute(&mut passage, "SELECT 1").unwrap();
+        gate.permit(Duration::from_nanos(1));
+        gate.permit(Duration::MAX);
+        assert!(execute(&mut passage, "COMMIT").is_err());
+    }
+}

@@ -1,0 +1,92 @@
+//! What both binaries do at their edges: log, listen, stop and fail.
+
+use std::{net::SocketAddr, path::Path, process::ExitCode, time::Duration};
+
+use anyhow::Context as _;
+use kms_common::hadoop_xml::Configuration;
+use tokio::{
+    net::{TcpListener, TcpSocket, TcpStream},
+    signal::unix::{SignalKind, signal},
+};
+
+pub fn run(
+    runtime: &mut tokio::runtime::Builder,
+    main: impl Future<Output = anyhow::Result<()>>,
+) -> ExitCode {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    let outcome = runtime.enable_all().build().context("cannot start the runtime").and_then(|runtime| {
+        let outcome = runtime.block_on(main);
+        // A name look-up cannot be cancelled, and must not delay the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Resolves on SIGTERM or SIGINT. The handlers are in place once this returns.
+pub fn stop_signal() -> anyhow::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// `[::]` takes both address families, or IPv4 alone on a host without IPv6.
+pub fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let bind = |address: SocketAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        if address.is_ipv6() {
+            socket2::SockRef::from(&socket).set_only_v6(false)?;
+        }
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(1024)
+    };
+    let outcome = match bind(address) {
+        Err(error) if address.ip().is_unspecified() && error.raw_os_error() == Some(libc::EAFNOSUPPORT) => {
+            bind(SocketAddr::from(([0, 0, 0, 0], address.port())))
+        }
+        outcome => outcome,
+    };
+    outcome.with_context(|| format!("cannot listen on {address}"))
+}
+
+/// Outlasts a shortage of descriptors, which would otherwise end the listener or spin it.
+pub async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) => {
+                let _ = stream.set_nodelay(true);
+                return stream;
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+pub fn read_site(path: &Path) -> anyhow::Result<Configuration> {
+    Configuration::read(path).map_err(|error| anyhow::anyhow!("{} {error}", path.display()))
+}
+
+pub fn environment(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// An error with its causes, on one line.
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}

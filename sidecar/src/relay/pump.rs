@@ -1,0 +1,132 @@
+//! Moves bytes both ways in one task, so that a failure on either side ends the other at once.
+
+use std::{
+    io,
+    mem::MaybeUninit,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::dialect::{Dialect, Outbox, Refusal};
+
+/// Read on the stack, so that an idle session holds no buffer.
+const CHUNK: usize = 16 * 1024;
+const RETAINED_CAPACITY: usize = 2048;
+
+#[derive(Debug, thiserror::Error)]
+pub enum End {
+    #[error("closed")]
+    Closed,
+    #[error("the client's connection failed: {0}")]
+    Client(io::Error),
+    #[error("the server's connection failed: {0}")]
+    Server(io::Error),
+    #[error("{0}")]
+    Refused(Refusal),
+    #[error("{0}")]
+    Dropped(String),
+}
+
+pub struct Pump<C, S> {
+    pub client: C,
+    pub server: S,
+    pub dialect: Box<dyn Dialect>,
+    pub outbox: Outbox,
+    /// Reads so far, for telling whether anything moved between two looks.
+    pub client_reads: u64,
+    pub server_reads: u64,
+}
+
+impl<C: AsyncRead + AsyncWrite + Unpin, S: AsyncRead + AsyncWrite + Unpin> Pump<C, S> {
+    pub fn new(client: C, server: S, dialect: Box<dyn Dialect>) -> Self {
+        Self { client, server, dialect, outbox: Outbox::default(), client_reads: 0, server_reads: 0 }
+    }
+
+    /// Ready only when the session is over.
+    pub fn poll(&mut self, cx: &mut Context<'_>) -> Poll<End> {
+        loop {
+            match self.step(cx) {
+                Ok(true) => {}
+                Ok(false) => return Poll::Pending,
+                Err(end) => return Poll::Ready(end),
+            }
+        }
+    }
+
+    /// A side is read only once what it last sent is written, which bounds the outbox.
+    fn step(&mut self, cx: &mut Context<'_>) -> Result<bool, End> {
+        let mut space = [MaybeUninit::uninit(); CHUNK];
+        let mut moved = false;
+        let server_drained = drain(cx, &mut self.server, &mut self.outbox.to_server).map_err(End::Server)?;
+        let client_drained = drain(cx, &mut self.client, &mut self.outbox.to_client).map_err(End::Client)?;
+
+        let mut chunk = ReadBuf::uninit(&mut space);
+        if server_drained.is_ready() && read(cx, &mut self.client, &mut chunk, End::Client)? {
+            self.dialect.client_sent(chunk.filled(), &mut self.outbox).map_err(End::Refused)?;
+            self.client_reads += 1;
+            moved = true;
+        }
+        chunk.clear();
+        // After the client moved, write first: an end of stream must not strand its bytes.
+        if !moved && client_drained.is_ready() && read(cx, &mut self.server, &mut chunk, End::Server)? {
+            self.dialect.server_sent(chunk.filled(), &mut self.outbox).map_err(End::Refused)?;
+            self.server_reads += 1;
+            moved = true;
+        }
+        Ok(moved)
+    }
+}
+
+fn read(
+    cx: &mut Context<'_>,
+    source: &mut (impl AsyncRead + Unpin),
+    chunk: &mut ReadBuf<'_>,
+    failed: fn(io::Error) -> End,
+) -> Result<bool, End> {
+    match Pin::new(source).poll_read(cx, chunk).map_err(failed)? {
+        Poll::Pending => Ok(false),
+        // Neither protocol has a use for a half-closed connection.
+        Poll::Ready(()) if chunk.filled().is_empty() => Err(End::Closed),
+        Poll::Ready(()) => Ok(true),
+    }
+}
+
+fn drain(
+    cx: &mut Context<'_>,
+    sink: &mut (impl AsyncWrite + Unpin),
+    queue: &mut Vec<u8>,
+) -> Poll<io::Result<()>> {
+    while !queue.is_empty() {
+        match ready!(Pin::new(&mut *sink).poll_write(cx, queue))? {
+            0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+            written => drop(queue.drain(..written)),
+        }
+    }
+    queue.shrink_to(RETAINED_CAPACITY);
+    Pin::new(sink).poll_flush(cx)
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _, duplex};
+
+    use super::*;
+    use crate::relay::dialect::Opaque;
+
+    #[tokio::test]
+    async fn bytes_cross_intact_under_back_pressure_and_a_close_follows_them() {
+        let ((mut client, near), (far, mut server)) = (duplex(100), duplex(7));
+        let mut pump = Pump::new(near, far, Box::new(Opaque));
+        let sent: Vec<u8> = (0..=255).cycle().take(100_000).collect();
+        let mut received = Vec::new();
+        let (end, ..) = tokio::join!(
+            async move { std::future::poll_fn(|cx| pump.poll(cx)).await },
+            async { client.write_all(&sent).await.and(client.shutdown().await).unwrap() },
+            async { server.read_to_end(&mut received).await.unwrap() },
+        );
+        assert!(matches!(end, End::Closed));
+        assert_eq!(received, sent);
+    }
+}
