@@ -1,0 +1,97 @@
+//! What a thread is doing, judged from its stack.
+
+use serde::{Deserialize, Serialize};
+
+use super::thread::{Call, State, Thread};
+use crate::report::Protocol;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Activity {
+    ReadingPostgres,
+    WritingPostgres,
+    ConnectingPostgres,
+    #[serde(rename = "waiting_on_zookeeper")]
+    WaitingOnZooKeeper,
+    /// Any other socket, or a file.
+    OtherIo,
+    WaitingForLock,
+    /// For a notification or a result from another thread.
+    Waiting,
+    Running,
+    Sleeping,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+impl Activity {
+    /// The dependency that the thread waits on.
+    pub fn protocol(self) -> Option<Protocol> {
+        match self {
+            Self::ReadingPostgres | Self::WritingPostgres | Self::ConnectingPostgres => {
+                Some(Protocol::Postgres)
+            }
+            Self::WaitingOnZooKeeper => Some(Protocol::ZooKeeper),
+            _ => None,
+        }
+    }
+
+    pub fn is_io(self) -> bool {
+        self == Self::OtherIo || self.protocol().is_some()
+    }
+
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::ReadingPostgres => "reading from PostgreSQL",
+            Self::WritingPostgres => "writing to PostgreSQL",
+            Self::ConnectingPostgres => "connecting to PostgreSQL",
+            Self::WaitingOnZooKeeper => "waiting on ZooKeeper",
+            Self::OtherIo => "waiting on a socket or file",
+            Self::WaitingForLock => "waiting for another lock",
+            Self::Waiting => "waiting for another thread",
+            Self::Running => "running",
+            Self::Sleeping => "sleeping",
+            Self::Unknown => "doing something unknown",
+        }
+    }
+
+    /// For a thread that is not queued for a lock.
+    pub(super) fn of(thread: &Thread) -> Self {
+        let in_io = thread.frames.first().is_some_and(|top| is_io_call(top));
+        let suspended = matches!(thread.state, Some(State::Waiting | State::Sleeping));
+        if (in_io || suspended) && thread.is_in(&[POSTGRES_DRIVER]) {
+            let writes = |frame: &Call| {
+                frame.is_in(&["java.net.", "sun.nio.ch."]) && frame.method.to_lowercase().contains("write")
+            };
+            return if thread.is_in(&["org.postgresql.Driver", "org.postgresql.core.v3.ConnectionFactoryImpl"])
+            {
+                Self::ConnectingPostgres
+            } else if thread.frames.iter().any(|frame| writes(frame)) {
+                Self::WritingPostgres
+            } else {
+                Self::ReadingPostgres
+            };
+        }
+        // Callers wait for the client's own I/O thread, or sleep between Curator's retries.
+        if (in_io || suspended) && thread.is_in(&["org.apache.zookeeper.", "org.apache.curator."]) {
+            return Self::WaitingOnZooKeeper;
+        }
+        match thread.state {
+            _ if in_io => Self::OtherIo,
+            Some(State::Runnable) => Self::Running,
+            Some(State::Blocked) => Self::WaitingForLock,
+            Some(State::Sleeping) => Self::Sleeping,
+            Some(State::Waiting) => Self::Waiting,
+            None => Self::Unknown,
+        }
+    }
+}
+
+pub(super) const POSTGRES_DRIVER: &str = "org.postgresql.";
+
+/// A thread blocked in the kernel is `RUNNABLE`, in one of these native methods.
+fn is_io_call(top: &Call) -> bool {
+    top.location.contains("Native Method")
+        && top.is_in(&["java.net.", "sun.nio.ch.", "sun.nio.fs.", "java.io.File", "java.io.RandomAccessFile"])
+}

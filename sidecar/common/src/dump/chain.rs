@@ -1,0 +1,127 @@
+//! Follows each lock's holder to the root cause, and keeps the locks worth reporting.
+
+use std::{cmp::Reverse, collections::HashMap};
+
+use super::{
+    activity::Activity,
+    contention::{Contention, Holder, Link, Mode},
+    find::{self, Lock},
+    known,
+    thread::{Dump, Thread},
+};
+
+const MAX_CONTENTIONS: usize = 32;
+const MAX_HOLDERS: usize = 3;
+const MAX_LINKS: usize = 8;
+
+impl Dump {
+    /// The locks that are waited for, and the known ones held over I/O, most waiters first.
+    pub fn contentions(&self) -> Vec<Contention> {
+        contended(self).into_iter().map(|(contention, _)| contention).collect()
+    }
+}
+
+pub(super) fn contended(dump: &Dump) -> Vec<(Contention, Lock)> {
+    let mut locks = find::locks(dump);
+    let mut wanted = HashMap::new();
+    for (index, lock) in locks.iter().enumerate() {
+        wanted.extend(lock.queued.iter().chain(&lock.followers).map(|thread| (*thread, index)));
+    }
+    let waits = Waits { threads: &dump.threads, wanted };
+    for lock in &mut locks {
+        // Among readers, the one that is stuck matters, not those passing through.
+        lock.holders.sort_by_cached_key(|thread| match waits.activity(*thread) {
+            activity if activity.is_io() => 0,
+            Activity::WaitingForLock => 1,
+            Activity::Running => 3,
+            _ => 2,
+        });
+    }
+    let contentions: Vec<_> = locks.iter().map(|lock| waits.describe(lock, &locks)).collect();
+    let mut found: Vec<_> = contentions.into_iter().zip(locks).collect();
+    found.retain(|(contention, _)| {
+        contention.waiters > 0 || contention.holders.iter().any(|holder| holder.activity.is_io())
+    });
+    found.sort_by_key(|(contention, _)| (Reverse(contention.waiters), contention.lock));
+    found.truncate(MAX_CONTENTIONS);
+    found
+}
+
+struct Waits<'a> {
+    threads: &'a [Thread],
+    /// From a thread to the lock that it waits for.
+    wanted: HashMap<usize, usize>,
+}
+
+impl Waits<'_> {
+    fn activity(&self, thread: usize) -> Activity {
+        if self.wanted.contains_key(&thread) {
+            Activity::WaitingForLock
+        } else {
+            Activity::of(&self.threads[thread])
+        }
+    }
+
+    fn holder(&self, index: usize) -> Holder {
+        let thread = &self.threads[index];
+        let frame = thread.frames.iter().find(|frame| !known::is_jdk(frame) && !known::is_lock_code(frame));
+        Holder {
+            thread: thread.name.clone(),
+            operation: known::operation(thread),
+            activity: self.activity(index),
+            frame: frame.map(|frame| format!("{}.{}({})", frame.class, frame.method, frame.location)),
+        }
+    }
+
+    fn describe(&self, lock: &Lock, locks: &[Lock]) -> Contention {
+        let count = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
+        let wants_to_write = |thread: &&usize| {
+            self.threads[**thread].is_in(&["java.util.concurrent.locks.ReentrantReadWriteLock$WriteLock"])
+        };
+        let (chain, deadlock) = self.follow(lock, locks);
+        Contention {
+            lock: lock.label,
+            name: name(lock),
+            mode: lock.mode,
+            holders: lock.holders.iter().take(MAX_HOLDERS).map(|thread| self.holder(*thread)).collect(),
+            holder_count: count(lock.holders.len()),
+            waiters: count(lock.queued.len() + lock.followers.len()),
+            queued_writers: count(lock.queued.iter().filter(wants_to_write).count()),
+            chain,
+            deadlock,
+        }
+    }
+
+    fn follow(&self, start: &Lock, locks: &[Lock]) -> (Vec<Link>, bool) {
+        let mut chain = Vec::new();
+        let mut visited: Vec<_> = start.holders.first().copied().into_iter().collect();
+        while let Some(lock) =
+            visited.last().and_then(|thread| self.wanted.get(thread)).map(|index| &locks[*index])
+        {
+            let holder = lock.holders.first().copied();
+            chain.push(Link {
+                lock: lock.label,
+                name: name(lock),
+                holder: holder.map(|thread| self.holder(thread)),
+            });
+            match holder {
+                // Any other holder of a pooled connection can break the circle.
+                Some(thread) if visited.contains(&thread) => return (chain, lock.mode != Mode::Pooled),
+                Some(thread) if chain.len() < MAX_LINKS => visited.push(thread),
+                _ => break,
+            }
+        }
+        (chain, false)
+    }
+}
+
+fn name(lock: &Lock) -> String {
+    let kind = match lock.mode {
+        Mode::Write => " write lock",
+        Mode::Read => " read lock",
+        Mode::Monitor => " monitor",
+        Mode::Exclusive | Mode::Unknown => " lock",
+        Mode::Pooled => "",
+    };
+    format!("{}{kind}", lock.subject)
+}
