@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod control;
 pub mod front;
+pub mod jvm;
 pub mod keys;
 pub mod locks;
 pub mod metrics;
