@@ -30,7 +30,9 @@ const FROZEN_AFTER: Duration = Duration::from_secs(2);
 const TICK: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(1);
 const HURRY_FOR: Duration = Duration::from_secs(5);
+/// Just over the longest wait between samples of a lasting hold.
 const MAX_UNPROVEN_STEP: Duration = Duration::from_millis(2500);
+const WORTH_SAVING: Duration = Duration::from_secs(1);
 const RESULTS: [&str; 3] = ["ok", "frozen", "failed"];
 
 pub struct Sampler {
@@ -180,7 +182,7 @@ impl Sampler {
             contention.deadlock || (contention.waiters > 0 && contention.root_activity().is_io())
         };
         // Passing contention must not replace the evidence of a real stall.
-        if lasts || contentions.iter().any(|(contention, _)| blocks_others(contention)) {
+        if contentions.iter().any(|(contention, age)| *age >= WORTH_SAVING || blocks_others(contention)) {
             let saved = SavedDump::new(&text, contentions.iter().map(|(contention, _)| contention));
             self.published.dumps.lock().add(saved);
         } else {
