@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::thread::{Call, State, Thread};
+use super::{
+    known,
+    thread::{Call, State, Thread},
+};
 use crate::report::Protocol;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,6 +76,15 @@ impl Activity {
                 Self::ReadingPostgres
             };
         }
+        // EclipseLink sleeps between its attempts to reconnect, with the KMS's locks still held.
+        let caller = thread.frames.iter().find(|frame| !known::is_jdk(frame));
+        if thread.state == Some(State::Sleeping)
+            && caller.is_some_and(|caller| {
+                caller.class == ECLIPSELINK_SESSION && caller.method.starts_with("retry")
+            })
+        {
+            return Self::ConnectingPostgres;
+        }
         // Callers wait for the client's own I/O thread, or sleep between Curator's retries.
         if (in_io || suspended) && thread.is_in(&["org.apache.zookeeper.", "org.apache.curator."]) {
             return Self::WaitingOnZooKeeper;
@@ -88,6 +100,7 @@ impl Activity {
     }
 }
 
+const ECLIPSELINK_SESSION: &str = "org.eclipse.persistence.internal.sessions.AbstractSession";
 pub(super) const POSTGRES_DRIVER: &str = "org.postgresql.";
 
 /// A thread blocked in the kernel is `RUNNABLE`, in one of these native methods.

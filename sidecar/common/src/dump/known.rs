@@ -133,9 +133,12 @@ pub(super) fn waits_for_connection(thread: &Thread) -> bool {
     caller.is_some_and(|caller| POOL_WAITS.contains(&(caller.class_name(), caller.method.as_str())))
 }
 
-/// A worker that looks for its next task may pass through the queue's lock.
+/// A worker that looks for its next task may pass through the queue's lock, and a server's acceptors
+/// queue for the listening socket for as long as no client comes.
 pub(super) fn is_idle_worker(thread: &Thread) -> bool {
     thread.calls("ThreadPoolExecutor", "getTask")
+        || thread.calls("ServerSocketChannelImpl", "accept")
+        || thread.calls("ServerSocket", "accept")
 }
 
 /// Guava lets one thread load a missing entry and parks the others on a future that has no owner.

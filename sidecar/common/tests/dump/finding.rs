@@ -164,3 +164,26 @@ fn a_contention_survives_json_even_from_another_version() {
     let novel = r#"{"lock": "novel", "mode": "novel", "future": 1}"#;
     assert_eq!(serde_json::from_str::<Contention>(novel).unwrap(), Contention::default());
 }
+
+#[test]
+fn acceptors_that_take_turns_at_an_idle_socket_are_no_finding() {
+    let accept = "sun.nio.ch.ServerSocketChannelImpl.accept";
+    let text = dump_of(&[
+        thread(
+            1,
+            None,
+            "RUNNABLE",
+            &[&format!("{accept}0(Native Method)"), accept, "- locked <0xa> (a java.lang.Object)"],
+        ),
+        thread(2, None, "BLOCKED", &[accept, "- waiting to lock <0xa> (a java.lang.Object)"]),
+    ]);
+    assert_eq!(contentions(&text), []);
+}
+
+#[test]
+fn the_pause_between_reconnects_is_put_down_to_postgres() {
+    let retry = "org.eclipse.persistence.internal.sessions.AbstractSession.retryQuery";
+    let text =
+        dump_of(&[thread(1, None, "TIMED_WAITING (sleeping)", &["java.lang.Thread.sleep", retry, CREATE])]);
+    assert_eq!(contentions(&text)[0].root_activity(), Activity::ConnectingPostgres);
+}
