@@ -1,1 +1,21 @@
+//! The operator for `KmsCluster` resources, and its kubectl plugin.
 
+pub mod admin;
+pub mod api;
+mod apply;
+mod assess;
+pub mod build;
+mod conditions;
+pub mod controller;
+mod events;
+mod evidence;
+mod incidents;
+mod observe;
+pub mod plugin;
+mod reconcile;
+mod remediate;
+mod secrets;
+mod status;
+#[cfg(test)]
+mod test_support;
+pub mod validate;

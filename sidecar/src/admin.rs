@@ -1,17 +1,21 @@
 //! The admin port: probes, metrics and the report. It is read-only, since anyone can reach it.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{Method, Request, Response, StatusCode, header, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use kms_common::report::Report;
-use prometheus::{Registry, TextEncoder};
+use kms_common::{
+    config::{HoldLimits, SLO_FILE},
+    report::Report,
+};
+use prometheus::{GaugeVec, Registry, TextEncoder};
 use tokio::{net::TcpListener, sync::Semaphore};
 
-use crate::process;
+use crate::{metrics, process};
 
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 const MAX_CONNECTIONS: usize = 256;
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(5);
 const TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -24,53 +28,87 @@ pub trait Component: Send + Sync + 'static {
     fn jvm_must_restart(&self) -> Option<String> {
         None
     }
-}
 
-pub async fn serve(listener: TcpListener, registry: Registry, component: Arc<dyn Component>) {
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(slot) = slots.clone().acquire_owned().await {
-        let stream = process::accept(&listener).await;
-        let (registry, component) = (registry.clone(), component.clone());
-        tokio::spawn(async move {
-            let service = service_fn(|request| {
-                std::future::ready(Ok::<_, Infallible>(answer(&request, &registry, &*component)))
-            });
-            let connection =
-                http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-            let _ = tokio::time::timeout(CONNECTION_DEADLINE, connection).await;
-            drop(slot);
-        });
+    /// The thread dumps of the current or last contention.
+    fn thread_dumps(&self) -> String {
+        String::new()
     }
 }
 
-fn answer<B>(request: &Request<B>, registry: &Registry, component: &dyn Component) -> Response<Full<Bytes>> {
-    let probe = |problem: Option<String>| match problem {
-        None => (StatusCode::OK, TEXT, "ok\n".to_owned()),
-        Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, problem + "\n"),
-    };
-    let (status, content_type, body) = match request.uri().path() {
-        _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
-            (StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".to_owned())
+pub struct Admin {
+    registry: Registry,
+    component: Arc<dyn Component>,
+    state_dir: Option<PathBuf>,
+    hold_limits: GaugeVec,
+}
+
+impl Admin {
+    pub fn new(
+        registry: Registry,
+        component: Arc<dyn Component>,
+        state_dir: Option<PathBuf>,
+    ) -> prometheus::Result<Arc<Self>> {
+        let version = metrics::gauge(&registry, "kms_build_info", "Always 1.", &["version"])?;
+        version.with_label_values(&[VERSION]).set(1.0);
+        let hold_limits = metrics::gauge(
+            &registry,
+            "kms_lock_hold_slo_seconds",
+            "The longest that a lock may be held.",
+            &["lock"],
+        )?;
+        Ok(Arc::new(Self { registry, component, state_dir, hold_limits }))
+    }
+
+    pub async fn serve(self: Arc<Self>, listener: TcpListener) {
+        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        while let Ok(slot) = slots.clone().acquire_owned().await {
+            let (stream, admin) = (process::accept(&listener).await, self.clone());
+            tokio::spawn(async move {
+                let service =
+                    service_fn(|request| std::future::ready(Ok::<_, Infallible>(admin.answer(&request))));
+                let connection =
+                    http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+                let _ = tokio::time::timeout(CONNECTION_DEADLINE, connection).await;
+                drop(slot);
+            });
         }
-        "/livez" => probe(None),
-        "/livez/jvm" => probe(component.jvm_must_restart()),
-        "/readyz" => probe(component.report().not_ready),
-        "/report" => {
-            let report = Report { version: env!("CARGO_PKG_VERSION").to_owned(), ..component.report() };
-            (StatusCode::OK, "application/json", serde_json::to_string(&report).unwrap_or_default())
+    }
+
+    fn answer<B>(&self, request: &Request<B>) -> Response<Full<Bytes>> {
+        let probe = |problem: Option<String>| match problem {
+            None => (StatusCode::OK, TEXT, "ok\n".to_owned()),
+            Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, TEXT, problem + "\n"),
+        };
+        let (status, content_type, body) = match request.uri().path() {
+            _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
+                (StatusCode::METHOD_NOT_ALLOWED, TEXT, "use GET\n".to_owned())
+            }
+            "/livez" => probe(None),
+            "/livez/jvm" => probe(self.component.jvm_must_restart()),
+            "/readyz" => probe(self.component.report().not_ready),
+            "/report" => {
+                let report = Report { version: VERSION.to_owned(), ..self.component.report() };
+                (StatusCode::OK, "application/json", serde_json::to_string(&report).unwrap_or_default())
+            }
+            "/dumps" => (StatusCode::OK, TEXT, self.component.thread_dumps()),
+            "/metrics" => (StatusCode::OK, TEXT, self.metrics()),
+            _ => (StatusCode::NOT_FOUND, TEXT, "try /metrics, /livez, /readyz or /report\n".to_owned()),
+        };
+        let mut response = Response::new(Full::from(body));
+        *response.status_mut() = status;
+        response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(content_type));
+        response
+    }
+
+    /// Each pod exports its cluster's SLO, so that alerts fire without the operator.
+    fn metrics(&self) -> String {
+        let report = self.component.report();
+        let file = self.state_dir.as_ref().and_then(|dir| std::fs::read(dir.join(SLO_FILE)).ok());
+        if let Some(limits) = file.and_then(|json| serde_json::from_slice::<HoldLimits>(&json).ok()) {
+            for lock in &report.locks {
+                self.hold_limits.with_label_values(&[&lock.name]).set(limits.of(&lock.name));
+            }
         }
-        "/metrics" => {
-            component.report();
-            (
-                StatusCode::OK,
-                TEXT,
-                TextEncoder::new().encode_to_string(&registry.gather()).unwrap_or_default(),
-            )
-        }
-        _ => (StatusCode::NOT_FOUND, TEXT, "try /metrics, /livez, /readyz or /report\n".to_owned()),
-    };
-    let mut response = Response::new(Full::from(body));
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, header::HeaderValue::from_static(content_type));
-    response
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
 }

@@ -20,6 +20,8 @@ pub const OWN_APPLICATION_NAME: &str = "kms-operator";
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Command {
     Status,
+    /// Requests are slow: sample the JVM now.
+    Hurry,
     /// Returns once each of the JVM's database sessions has answered or been reset.
     Prove,
     /// Lets the JVM write until a moment on `monotonic_now`'s clock. It is absolute so that a

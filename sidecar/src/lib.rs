@@ -10,3 +10,4 @@ pub mod metrics;
 pub mod postgres;
 pub mod process;
 pub mod relay;
+pub mod zookeeper;

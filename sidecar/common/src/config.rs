@@ -1,6 +1,6 @@
 //! The image contract's constants, and the socket settings that the sidecar enforces.
 
-use std::{fmt, net::Ipv6Addr, str::FromStr, time::Duration};
+use std::{collections::BTreeMap, fmt, net::Ipv6Addr, str::FromStr, time::Duration};
 
 pub const CONF_DIR: &str = "/etc/kms/conf";
 pub const SECRETS_DIR: &str = "/etc/kms/secrets";
@@ -13,9 +13,10 @@ pub const FRONT_ADMIN_PORT: u16 = 9611;
 /// The user that the front refreshes its JVM as. The dot keeps it apart from every key name.
 pub const RESERVED_USER: &str = "kms-operator.front";
 
-/// Files that the operator keeps up to date in the front's state directory.
+/// Files that the operator keeps up to date in each pod's state directory. A change to them restarts nothing.
 pub const PINNED_FINGERPRINT_FILE: &str = "master-key-fingerprint";
 pub const GONE_REPLICAS_FILE: &str = "gone-replicas";
+pub const SLO_FILE: &str = "slo.json";
 
 /// Keys of the KMS's own files that the operator writes and the front reads.
 pub mod property {
@@ -28,8 +29,22 @@ pub mod property {
     pub const SIGNER_SECRET_FILE: &str = "hadoop.kms.authentication.signature.secret.file";
 }
 
-/// Long enough for Ranger to load a table of 50,000 keys twice, as every write does.
+/// Every write loads the whole table twice, which takes about half a second at 5,000 keys.
 pub const DEFAULT_WRITE_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// The longest that each lock may be held, in seconds.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct HoldLimits {
+    pub default: f64,
+    #[serde(default)]
+    pub locks: BTreeMap<String, f64>,
+}
+
+impl HoldLimits {
+    pub fn of(&self, lock: &str) -> f64 {
+        self.locks.get(lock).copied().unwrap_or(self.default)
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Network {

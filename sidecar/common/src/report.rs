@@ -3,8 +3,12 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::dump::{Contention, SamplerState};
+
 /// The front's lock that lets one key write at a time into the JVM.
 pub const KEY_WRITE_LOCK: &str = "key_write";
+/// The front's lock around every call that reloads or flushes the JVM's key table.
+pub const KEY_TABLE_LOCK: &str = "key_table";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -18,6 +22,23 @@ pub struct Report {
     /// The latest flows that were reset, oldest first.
     pub drops: Vec<DroppedFlow>,
     pub keys: Option<Keys>,
+    pub jvm: Option<Jvm>,
+}
+
+/// What the latest thread dump showed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Jvm {
+    pub sampler: SamplerState,
+    /// Most waiters first.
+    pub held: Vec<HeldLock>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct HeldLock {
+    pub contention: Contention,
+    pub seconds: f64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -18,8 +18,10 @@ use kms_common::{
     report::Protocol,
 };
 use kms_sidecar::{
-    admin,
+    admin::Admin,
+    jvm::Watcher,
     keys::prepare::{self, Preparation},
+    locks::LockMetrics,
     process,
     relay::{Peer, Relay},
 };
@@ -43,6 +45,12 @@ struct Cli {
     /// Take orders from kms-token-manager here. The KMS can then write only in its turn.
     #[arg(long, value_name = "PATH")]
     control_socket: Option<PathBuf>,
+    /// Sample the KMS's locks through this HotSpot attach socket, such as /tmp/.java_pid1234
+    #[arg(long, value_name = "PATH")]
+    attach_socket: Option<PathBuf>,
+    /// A directory with the file slo.json.
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
     #[command(flatten)]
     network: NetworkFlags,
 }
@@ -120,7 +128,9 @@ async fn relay(cli: Cli) -> anyhow::Result<()> {
     }
     let registry = prometheus::Registry::new();
     let peers = listeners.iter().map(|(_, peer)| peer.clone()).collect();
-    let relay = Relay::new(network, peers, cli.control_socket.is_some(), &registry)?;
+    let watch = |socket| Watcher::start(socket, LockMetrics::new(&registry)?, &registry);
+    let jvm = cli.attach_socket.map(watch).transpose()?;
+    let relay = Relay::new(network, peers, cli.control_socket.is_some(), jvm, &registry)?;
     for (listener, peer) in listeners {
         tokio::spawn(relay.clone().serve(listener, peer));
     }
@@ -130,7 +140,7 @@ async fn relay(cli: Cli) -> anyhow::Result<()> {
         tokio::spawn(relay.clone().serve_control(listener));
     }
     // Last, so that a passing probe means that everything listens.
-    tokio::spawn(admin::serve(process::listen(cli.admin)?, registry, relay));
+    tokio::spawn(Admin::new(registry, relay, cli.state_dir)?.serve(process::listen(cli.admin)?));
     stop.await;
     Ok(())
 }

@@ -5,7 +5,8 @@ use std::{net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc, time::Du
 use clap::Parser;
 use hyper::{Uri, http::uri::Authority};
 use kms_sidecar::{
-    admin,
+    admin::Admin,
+    control,
     front::{Front, cookie::Signer, health, jvm::Jvm, server},
     keys::{KeySafety, Options},
     locks::LockMetrics,
@@ -63,7 +64,9 @@ async fn serve(cli: Cli) -> anyhow::Result<()> {
     let kms_site = process::read_site(&cli.kms_site)?;
     let (clients, admin_listener) = (process::listen(cli.listen)?, process::listen(cli.admin)?);
     let jvm = Arc::new(Jvm::new(cli.upstream, Signer::from_site(&kms_site)?));
-    let health = health::watch(jvm.clone(), cli.require_loopback);
+    let sidecar = cli.keys.control_socket.clone().map(|socket| control::Client { socket });
+    let health = health::watch(jvm.clone(), cli.require_loopback, sidecar);
+    let state_dir = cli.keys.state_dir.clone();
     let registry = prometheus::Registry::new();
     let locks = LockMetrics::new(&registry)?;
     let start_keys = |path: &PathBuf| {
@@ -73,7 +76,7 @@ async fn serve(cli: Cli) -> anyhow::Result<()> {
     let front = Front::new(jvm, health, keys.clone(), locks, &registry)?;
     let closing = CancellationToken::new();
     tokio::spawn(server::serve(front.clone(), clients, closing.clone()));
-    tokio::spawn(admin::serve(admin_listener, registry, front.clone()));
+    tokio::spawn(Admin::new(registry, front.clone(), state_dir)?.serve(admin_listener));
 
     stop.await;
     front.draining.cancel();

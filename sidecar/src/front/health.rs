@@ -4,17 +4,16 @@ use std::{sync::Arc, time::Duration};
 
 use hyper::{Method, StatusCode};
 use kms_common::config::RESERVED_USER;
-use tokio::{
-    sync::watch,
-    time::{sleep, timeout},
-};
+use tokio::{sync::watch, time::sleep};
 
 use super::{
     jvm::{CallError, Jvm},
     listeners,
     reply::Reply,
 };
+use crate::control::{self, Command};
 
+const SLOW_AFTER: Duration = Duration::from_millis(500);
 const INTERVAL: Duration = Duration::from_millis(500);
 const INTERVAL_WHILE_DOWN: Duration = Duration::from_millis(100);
 /// Above a healthy write on a large table, and above the time that a dropped flow takes to reset.
@@ -43,18 +42,30 @@ pub enum Condition {
     Misconfigured(String),
 }
 
-pub fn watch(jvm: Arc<Jvm>, require_loopback: bool) -> watch::Receiver<Health> {
+pub fn watch(
+    jvm: Arc<Jvm>,
+    require_loopback: bool,
+    sidecar: Option<control::Client>,
+) -> watch::Receiver<Health> {
     let (sender, receiver) = watch::channel(Health { generation: 0, condition: Condition::Starting });
     tokio::spawn(async move {
         loop {
             let was_serving = sender.borrow().condition == Condition::Serving;
-            let mut canary = std::pin::pin!(jvm.ask(Method::GET, "keys/metadata", GIVE_UP_AFTER));
-            let outcome = if let Ok(outcome) = timeout(WEDGED_AFTER, &mut canary).await {
-                outcome
-            } else {
+
+            let while_unanswered = async {
+                sleep(SLOW_AFTER).await;
+                if let Some(sidecar) = sidecar.clone().filter(|_| was_serving) {
+                    tokio::spawn(async move { sidecar.send(Command::Hurry).await });
+                }
+                sleep(WEDGED_AFTER.saturating_sub(SLOW_AFTER)).await;
                 // Tomcat listens long before the KMS has loaded its keys.
                 publish(&sender, if was_serving { Condition::Wedged } else { Condition::Starting });
-                canary.await
+                std::future::pending().await
+            };
+            let outcome = tokio::select! {
+                biased;
+                outcome = jvm.ask(Method::GET, "keys/metadata", GIVE_UP_AFTER) => outcome,
+                never = while_unanswered => never,
             };
             let port = jvm.authority.port_u16().filter(|_| require_loopback && !was_serving);
             let condition = match outcome {

@@ -115,13 +115,11 @@ impl Front {
         let Some(turn) = self.write_turn.reserve(WRITE_PATIENCE).await else {
             return reply::try_elsewhere("too many key writes are waiting");
         };
-        match &self.keys {
-            Some(keys) => keys.write(&write, call, turn).await,
-            None => {
-                let _hold = turn.begin(write.operation.java_name());
-                or_elsewhere(self.jvm.send(call, jvm::UNTIL_IT_ANSWERS).await)
-            }
+        if let Some(keys) = &self.keys {
+            return keys.write(&write, call, turn).await;
         }
+        let _hold = turn.begin(write.operation.java_name());
+        or_elsewhere(self.jvm.send(call, jvm::UNTIL_IT_ANSWERS).await)
     }
 
     async fn forward_through_gate(&self, keys: &Arc<KeySafety>, uses: &[KeyUse], call: Call) -> Reply {

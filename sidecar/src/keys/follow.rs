@@ -105,8 +105,20 @@ impl Follower {
 
     /// Changes with every commit on the server, so an idle database costs one trivial query a pass.
     async fn pulse(&self) -> Result<String, Setback> {
-        let sql = "SELECT txid_current_snapshot()::text || '/' || pg_backend_pid()";
-        Ok(self.database.query_one(sql, &[]).await?.try_get(0)?)
+        // It reads no row, but fails while the table is locked, as the JVM's own load would hang.
+        let sql = "SELECT txid_current_snapshot()::text || '/' || pg_backend_pid(), (SELECT id FROM ranger_keystore LIMIT 0)";
+        Ok(self.database.query_one(sql, &[]).await.map_err(|error| self.without_tables(error))?.try_get(0)?)
+    }
+
+    fn without_tables(&self, error: DbError) -> Setback {
+        if !matches!(error, DbError::MissingTable(_)) {
+            return error.into();
+        }
+        self.keys.status.lock().unreachable = None;
+        Setback::WrongDatabase(
+            "the database has no Ranger KMS tables; restore them, or run kms-sidecar prepare-database"
+                .to_owned(),
+        )
     }
 
     async fn pass(&mut self) -> Result<(), Setback> {
@@ -144,16 +156,8 @@ impl Follower {
     async fn check_identity(&self) -> Result<(), Setback> {
         let sql = "SELECT (SELECT masterkey::text FROM ranger_masterkey ORDER BY id LIMIT 1), \
                    EXISTS (SELECT FROM ranger_keystore)";
-        let found = self.database.query_one(sql, &[]).await;
-        if matches!(found, Ok(_) | Err(DbError::MissingTable(_))) {
-            self.keys.status.lock().unreachable = None;
-        }
-        if let Err(DbError::MissingTable(_)) = found {
-            let reason =
-                "the database has no Ranger KMS tables; restore them, or run kms-sidecar prepare-database";
-            return Err(Setback::WrongDatabase(reason.to_owned()));
-        }
-        let row = found?;
+        let row = self.database.query_one(sql, &[]).await.map_err(|error| self.without_tables(error))?;
+        self.keys.status.lock().unreachable = None;
         let found = row.try_get::<_, Option<&str>>(0)?.map(master_key::fingerprint);
         // The JVM keeps the master key that it started with, whatever is pinned later.
         let started_with = self.keys.status.lock().master_key_fingerprint.clone();

@@ -24,7 +24,7 @@ mod write;
 
 use std::{fs, path::PathBuf, sync::Arc, time::Duration};
 
-use kms_common::{config::DEFAULT_WRITE_TIMEOUT, hadoop_xml::Configuration};
+use kms_common::{config::DEFAULT_WRITE_TIMEOUT, hadoop_xml::Configuration, report::KEY_TABLE_LOCK};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, watch};
 
@@ -49,10 +49,10 @@ const MAX_TABLE_WAITERS: usize = 256;
 pub struct Options {
     /// The control socket of the kms-sidecar that relays the KMS's database connections.
     #[arg(long, value_name = "PATH")]
-    control_socket: Option<PathBuf>,
-    /// A directory with the files master-key-fingerprint and gone-replicas.
+    pub control_socket: Option<PathBuf>,
+    /// A directory with the files master-key-fingerprint, gone-replicas and slo.json.
     #[arg(long, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
+    pub state_dir: Option<PathBuf>,
     /// Names this KMS in the database, and must outlast a restart [default: host name and upstream]
     #[arg(long, value_name = "ID")]
     replica_id: Option<String>,
@@ -107,7 +107,7 @@ impl KeySafety {
             replica: Replica { description: format!("{host} ({id})"), id, cluster: options.cluster_id },
             state_dir: options.state_dir,
             write_timeout: options.write_timeout.unwrap_or(DEFAULT_WRITE_TIMEOUT),
-            table_lock: TimedLock::new("key_table", MAX_TABLE_WAITERS, locks),
+            table_lock: TimedLock::new(KEY_TABLE_LOCK, MAX_TABLE_WAITERS, locks),
             view: Mutex::new(View::new(!first_front)),
             view_changed: Notify::new(),
             wake_follower: Notify::new(),

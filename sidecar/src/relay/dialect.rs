@@ -10,24 +10,20 @@ pub struct Outbox {
 /// Why the relay ends a session of its own accord. It never quotes the payload.
 pub type Refusal = &'static str;
 
-/// The defaults carry any protocol untouched, under the TCP-level rule alone.
 pub trait Dialect: Send {
-    fn client_sent(&mut self, bytes: &[u8], outbox: &mut Outbox) -> Result<(), Refusal> {
-        outbox.to_server.extend_from_slice(bytes);
-        Ok(())
-    }
+    fn client_sent(&mut self, bytes: &[u8], outbox: &mut Outbox) -> Result<(), Refusal>;
 
-    fn server_sent(&mut self, bytes: &[u8], outbox: &mut Outbox) -> Result<(), Refusal> {
-        outbox.to_client.extend_from_slice(bytes);
-        Ok(())
-    }
+    fn server_sent(&mut self, bytes: &[u8], outbox: &mut Outbox) -> Result<(), Refusal>;
+
+    fn awaits_reply(&self) -> bool;
 
     /// Queues a request that the client will not notice, if one is safe now.
     fn ping(&mut self, _outbox: &mut Outbox) -> bool {
         false
     }
 
-    fn awaits_reply(&self) -> bool {
+    /// Whether a healthy server replies at once, so that a long wait is the server's trouble.
+    fn replies_are_prompt(&self) -> bool {
         false
     }
 
@@ -44,7 +40,3 @@ pub trait Dialect: Send {
         None
     }
 }
-
-pub struct Opaque;
-
-impl Dialect for Opaque {}

@@ -31,13 +31,14 @@ use tokio::{
 
 pub use self::peer::Peer;
 use self::{
-    dialect::{Dialect, Opaque},
+    dialect::Dialect,
     pump::{End, Pump},
     session::{Order, Session},
 };
 use crate::{
+    jvm::Watcher,
     postgres::{Conversation, WriteGate},
-    process,
+    process, zookeeper,
 };
 
 const MAX_SESSIONS_PER_PEER: usize = 4096;
@@ -49,6 +50,7 @@ pub struct Relay {
     /// Marks this process's sessions in `pg_stat_activity`, where addresses and pids cannot.
     tag: String,
     gate: Option<Arc<WriteGate>>,
+    jvm: Option<Arc<Watcher>>,
     peers: Vec<Arc<Peer>>,
     next_session: AtomicU64,
     sessions: Mutex<BTreeMap<u64, Handle>>,
@@ -69,12 +71,14 @@ impl Relay {
         network: Network,
         peers: Vec<Arc<Peer>>,
         gate_writes: bool,
+        jvm: Option<Arc<Watcher>>,
         registry: &prometheus::Registry,
     ) -> prometheus::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             network,
             tag: format!("kms/{:016x}/", fastrand::u64(..)),
             gate: gate_writes.then(Arc::default),
+            jvm,
             metrics: report::Metrics::new(registry, &peers)?,
             peers,
             next_session: AtomicU64::new(1),
@@ -138,7 +142,7 @@ impl Relay {
             Protocol::Postgres => {
                 Box::new(Conversation::new(format!("{}{session}", self.tag), self.network, self.gate.clone()))
             }
-            _ => Box::new(Opaque),
+            _ => Box::<zookeeper::Exchange>::default(),
         }
     }
 

@@ -33,6 +33,7 @@ impl Relay {
         let gate = self.gate.as_ref().ok_or(io::ErrorKind::Unsupported)?;
         match control::read_line(&mut stream).await? {
             Command::Status => {}
+            Command::Hurry => self.jvm.iter().for_each(|jvm| jvm.hurry()),
             Command::Permit { until } => gate.permit(until),
             Command::Revoke => {
                 gate.revoke();

@@ -75,7 +75,9 @@ impl Peer {
             sleep((FIRST_BACKOFF * 2_u32.pow(retry.min(4))).mul_f64(0.5 + fastrand::f64())).await;
             outcome = self.dial_once(network).await;
         }
-        self.note(outcome.as_ref().err().map(ToString::to_string));
+        if let Err(error) = &outcome {
+            self.note(Some(error.to_string()));
+        }
         outcome
     }
 
@@ -114,11 +116,18 @@ impl Peer {
             .collect();
         let good = tries.any(std::future::ready).await;
         *latest = Some(PathCheck { address, began, good });
-        self.note((!good).then(|| format!("fresh connections to {address} fail")));
+        if !good {
+            self.note(Some(format!("fresh connections to {address} fail")));
+        }
         good
     }
 
-    /// An answer on any flow shows that the peer is back.
+    /// A frozen server's kernel still accepts, and a ZooKeeper without quorum accepts and closes.
+    pub fn stayed_silent(&self) {
+        self.note(Some("it accepts connections but does not answer".to_owned()));
+    }
+
+    /// Only an answer on some flow shows that the peer is back.
     pub fn heard_from(&self) {
         self.note(None);
     }

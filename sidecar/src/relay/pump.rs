@@ -113,12 +113,12 @@ mod tests {
     use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _, duplex};
 
     use super::*;
-    use crate::relay::dialect::Opaque;
+    use crate::zookeeper::Exchange;
 
     #[tokio::test]
     async fn bytes_cross_intact_under_back_pressure_and_a_close_follows_them() {
         let ((mut client, near), (far, mut server)) = (duplex(100), duplex(7));
-        let mut pump = Pump::new(near, far, Box::new(Opaque));
+        let mut pump = Pump::new(near, far, Box::<Exchange>::default());
         let sent: Vec<u8> = (0..=255).cycle().take(100_000).collect();
         let mut received = Vec::new();
         let (end, ..) = tokio::join!(

@@ -1,8 +1,8 @@
 //! The relay's metrics and report. Peers come from flags, so every label is bounded.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use kms_common::report::{Report, Verdict};
+use kms_common::report::{HeldLock, Jvm, Report, Verdict};
 use prometheus::{GaugeVec, IntCounterVec, Registry};
 
 use super::{Peer, Relay, peer::DialError, pump::End};
@@ -84,7 +84,14 @@ fn labels(peer: &Peer, last: &str) -> [String; 3] {
 
 impl Component for Relay {
     fn report(&self) -> Report {
+        let snapshot = self.jvm.as_ref().map(|jvm| jvm.snapshot());
+        let held = |(contention, age): (_, Duration)| HeldLock { contention, seconds: age.as_secs_f64() };
         let report = Report {
+            locks: snapshot.as_ref().map(|snapshot| snapshot.locks.clone()).unwrap_or_default(),
+            jvm: snapshot.map(|snapshot| Jvm {
+                sampler: snapshot.state,
+                held: snapshot.contentions.into_iter().map(held).collect(),
+            }),
             peers: self.peers.iter().map(|peer| peer.report()).collect(),
             sessions: self.sessions.lock().values().map(|handle| handle.shown.lock().clone()).collect(),
             drops: self.drops.lock().iter().cloned().collect(),
@@ -92,5 +99,14 @@ impl Component for Relay {
         };
         self.metrics.show(&report);
         report
+    }
+
+    fn thread_dumps(&self) -> String {
+        self.jvm
+            .iter()
+            .flat_map(|jvm| jvm.dumps())
+            .map(|dump| format!("{}\n", dump.text))
+            .collect::<Vec<_>>()
+            .concat()
     }
 }

@@ -30,6 +30,7 @@ const PROBE_SPACING: Duration = Duration::from_millis(550);
 /// The shortest idle time that the kernel takes.
 const PROBE_IDLE: Duration = Duration::from_secs(1);
 const SLOW_REPLY: Duration = Duration::from_secs(1);
+const SILENT_SERVER: Duration = Duration::from_secs(2);
 
 pub enum Order {
     /// Find out now whether the flow is alive.
@@ -116,6 +117,10 @@ impl Session {
                 Event::Tick | Event::Woken => self.look(),
             };
             if let Err(end) = outcome {
+                let dialect = &self.pump.dialect;
+                if self.pump.server_reads == 0 && dialect.awaits_reply() && dialect.replies_are_prompt() {
+                    self.peer.stayed_silent();
+                }
                 return end;
             }
         }
@@ -266,6 +271,13 @@ impl Session {
         } else {
             Verdict::Healthy
         });
+        if verdict == Verdict::Slow
+            && waiting >= SILENT_SERVER
+            && !self.judge.is_stalled()
+            && self.pump.dialect.replies_are_prompt()
+        {
+            self.peer.stayed_silent();
+        }
         let mut shown = self.shown.lock();
         if shown.verdict != verdict {
             tracing::info!(

@@ -1,0 +1,671 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: kmsclusters.kms-operator.dev
+spec:
+  group: kms-operator.dev
+  names:
+    kind: KmsCluster
+    plural: kmsclusters
+    shortNames:
+    - kms
+    singular: kmscluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.readyReplicas
+      name: Serving
+      type: integer
+    - jsonPath: .spec.replicas
+      name: Replicas
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=='SloBreached')].status
+      name: SLO-Breached
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.clientUri
+      name: URI
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A set of KMS replicas that share one database.
+        properties:
+          spec:
+            description: A set of KMS replicas that share one database.
+            properties:
+              acls:
+                default:
+                  blacklist:
+                    create: null
+                    decryptEek: null
+                    delete: null
+                    generateEek: null
+                    get: null
+                    getKeys: null
+                    getMetadata: null
+                    rollover: null
+                    setKeyMaterial: null
+                  defaultKey: {}
+                  operations:
+                    create: null
+                    decryptEek: null
+                    delete: null
+                    generateEek: null
+                    get: null
+                    getKeys: null
+                    getMetadata: null
+                    rollover: null
+                    setKeyMaterial: null
+                description: Who may do what. By default nobody may use a key.
+                properties:
+                  blacklist:
+                    default:
+                      create: null
+                      decryptEek: null
+                      delete: null
+                      generateEek: null
+                      get: null
+                      getKeys: null
+                      getMetadata: null
+                      rollover: null
+                      setKeyMaterial: null
+                    description: Who may never attempt each operation, whatever the other lists say.
+                    properties:
+                      create:
+                        description: Create a key.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      decryptEek:
+                        description: Decrypt data keys.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      delete:
+                        description: Delete a key.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      generateEek:
+                        description: Generate encrypted data keys.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      get:
+                        description: Read key material.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      getKeys:
+                        description: List key names.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      getMetadata:
+                        description: Read a key's metadata.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      rollover:
+                        description: Roll a key.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      setKeyMaterial:
+                        description: Supply the material of a new version.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                    type: object
+                  defaultKey:
+                    default: {}
+                    description: Who may use a key that has no entry in `keys`. Default nobody.
+                    properties:
+                      decryptEek:
+                        description: Decrypt data keys, as every reader and writer of a file does.
+                        items:
+                          type: string
+                        type: array
+                      generateEek:
+                        description: Generate encrypted data keys, as the NameNode does.
+                        items:
+                          type: string
+                        type: array
+                      management:
+                        description: Create, roll and delete.
+                        items:
+                          type: string
+                        type: array
+                      read:
+                        description: Read the key's metadata and, unless operations.get forbids it, its material.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                  keys:
+                    additionalProperties:
+                      properties:
+                        decryptEek:
+                          description: Decrypt data keys, as every reader and writer of a file does.
+                          items:
+                            type: string
+                          type: array
+                        generateEek:
+                          description: Generate encrypted data keys, as the NameNode does.
+                          items:
+                            type: string
+                          type: array
+                        management:
+                          description: Create, roll and delete.
+                          items:
+                            type: string
+                          type: array
+                        read:
+                          description: Read the key's metadata and, unless operations.get forbids it, its material.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    description: Who may use one key, by its name. An entry replaces defaultKey altogether.
+                    type: object
+                  operations:
+                    default:
+                      create: null
+                      decryptEek: null
+                      delete: null
+                      generateEek: null
+                      get: null
+                      getKeys: null
+                      getMetadata: null
+                      rollover: null
+                      setKeyMaterial: null
+                    description: Who may attempt each operation at all, on top of the key's ACL. Default everyone.
+                    properties:
+                      create:
+                        description: Create a key.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      decryptEek:
+                        description: Decrypt data keys.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      delete:
+                        description: Delete a key.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      generateEek:
+                        description: Generate encrypted data keys.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      get:
+                        description: Read key material.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      getKeys:
+                        description: List key names.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      getMetadata:
+                        description: Read a key's metadata.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      rollover:
+                        description: Roll a key.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                      setKeyMaterial:
+                        description: Supply the material of a new version.
+                        items:
+                          type: string
+                        nullable: true
+                        type: array
+                    type: object
+                type: object
+              flavor:
+                default: Ranger
+                description: Which KMS the image holds.
+                enum:
+                - Ranger
+                type: string
+              image:
+                description: A KMS image that meets the image contract.
+                pattern: ^\S+$
+                type: string
+              imagePullSecrets:
+                description: Secrets for pulling the KMS and sidecar images.
+                items:
+                  description: LocalObjectReference contains enough information to let you locate the referenced object inside the same namespace.
+                  properties:
+                    name:
+                      description: 'Name of the referent. This field is effectively required, but due to backwards compatibility is allowed to be empty. Instances of this type with an empty value here are almost certainly wrong. More info: https://kubernetes.io/docs/concepts/overview/working-with-objects/names/#names'
+                      type: string
+                  required:
+                  - name
+                  type: object
+                type: array
+              masterKeyFingerprint:
+                description: Accepts a database whose master key is not the one in `status.masterKeyFingerprint`.
+                nullable: true
+                pattern: ^[0-9a-f]{32}$
+                type: string
+              masterKeySecret:
+                description: A Secret whose key `password` protects the master key. Without it no key can be recovered.
+                type: string
+              network:
+                default:
+                  connect:
+                    retries: null
+                    timeout: null
+                  keepalive:
+                    count: null
+                    idle: null
+                    interval: null
+                  userTimeout: null
+                description: Settings of every connection to PostgreSQL and ZooKeeper.
+                properties:
+                  connect:
+                    default:
+                      retries: null
+                      timeout: null
+                    description: How new connections are tried.
+                    properties:
+                      retries:
+                        description: Further attempts after the first. Default 2.
+                        format: int32
+                        maximum: 10.0
+                        minimum: 0.0
+                        nullable: true
+                        type: integer
+                      timeout:
+                        description: Limit on each attempt. Default 3s.
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^([0-9]+(ms|s|m|h))+$
+                        type: string
+                    type: object
+                  keepalive:
+                    default:
+                      count: null
+                      idle: null
+                      interval: null
+                    description: Keeps a firewall from forgetting an idle connection.
+                    properties:
+                      count:
+                        description: Unanswered probes that end a connection, where no user timeout applies. Default 3.
+                        format: int32
+                        maximum: 127.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      idle:
+                        description: Silence before a probe. Keep it below every firewall's idle timeout. Default 30s.
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^([0-9]+(ms|s|m|h))+$
+                        type: string
+                      interval:
+                        description: Time between unanswered probes. Default 5s.
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^([0-9]+(ms|s|m|h))+$
+                        type: string
+                    type: object
+                  userTimeout:
+                    description: How long a connection outlasts an outage (TCP_USER_TIMEOUT). Default 60s.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(ms|s|m|h))+$
+                    type: string
+                type: object
+              postgres:
+                description: Where the keys are stored.
+                properties:
+                  credentialsSecret:
+                    description: A Secret with the keys `username` and `password`.
+                    type: string
+                  database:
+                    description: The database, which must exist.
+                    maxLength: 63
+                    minLength: 1
+                    type: string
+                  guard:
+                    description: |-
+                      The trigger that protects keys from other writers. It comes with new tables; true adds it to
+                      existing ones, and false lifts it.
+                    nullable: true
+                    type: boolean
+                  hosts:
+                    description: Servers as HOST:PORT. With several, the one that takes writes is used.
+                    items:
+                      type: string
+                    maxItems: 8
+                    minItems: 1
+                    type: array
+                  initialize:
+                    default: false
+                    description: Create Ranger's tables if they are missing. Otherwise a database without them is refused.
+                    type: boolean
+                  writeTimeout:
+                    description: How long the KMS may take over one key write before it loses its turn and is restarted. Default 8s.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(ms|s|m|h))+$
+                    type: string
+                required:
+                - credentialsSecret
+                - database
+                - hosts
+                type: object
+              replicas:
+                default: 2
+                description: The number of pods.
+                format: int32
+                maximum: 64.0
+                minimum: 0.0
+                type: integer
+              resources:
+                description: Resources of the KMS container. The heap takes 60% of the memory limit, which defaults to 1Gi.
+                nullable: true
+                properties:
+                  claims:
+                    description: |-
+                      Claims lists the names of resources, defined in spec.resourceClaims, that are used by this container.
+
+                      This is an alpha field and requires enabling the DynamicResourceAllocation feature gate.
+
+                      This field is immutable. It can only be set for containers.
+                    items:
+                      description: ResourceClaim references one entry in PodSpec.ResourceClaims.
+                      properties:
+                        name:
+                          description: Name must match the name of one entry in pod.spec.resourceClaims of the Pod where this field is used. It makes that resource available inside a container.
+                          type: string
+                        request:
+                          description: Request is the name chosen for a request in the referenced claim. If empty, everything from the claim is made available, otherwise only the result of this request.
+                          type: string
+                      required:
+                      - name
+                      type: object
+                    type: array
+                  limits:
+                    additionalProperties:
+                      description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
+                      x-kubernetes-int-or-string: true
+                    description: 'Limits describes the maximum amount of compute resources allowed. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                    type: object
+                  requests:
+                    additionalProperties:
+                      description: "Quantity is a fixed-point representation of a number. It provides convenient marshaling/unmarshaling in JSON and YAML, in addition to String() and AsInt64() accessors.\n\nThe serialization format is:\n\n``` <quantity>        ::= <signedNumber><suffix>\n\n\t(Note that <suffix> may be empty, from the \"\" case in <decimalSI>.)\n\n<digit>           ::= 0 | 1 | ... | 9 <digits>          ::= <digit> | <digit><digits> <number>          ::= <digits> | <digits>.<digits> | <digits>. | .<digits> <sign>            ::= \"+\" | \"-\" <signedNumber>    ::= <number> | <sign><number> <suffix>          ::= <binarySI> | <decimalExponent> | <decimalSI> <binarySI>        ::= Ki | Mi | Gi | Ti | Pi | Ei\n\n\t(International System of units; See: http://physics.nist.gov/cuu/Units/binary.html)\n\n<decimalSI>       ::= m | \"\" | k | M | G | T | P | E\n\n\t(Note that 1024 = 1Ki but 1000 = 1k; I didn't choose the capitalization.)\n\n<decimalExponent> ::= \"e\" <signedNumber> | \"E\" <signedNumber> ```\n\nNo matter which of the three exponent forms is used, no quantity may represent a number greater than 2^63-1 in magnitude, nor may it have more than 3 decimal places. Numbers larger or more precise will be capped or rounded up. (E.g.: 0.1m will rounded up to 1m.) This may be extended in the future if we require larger or smaller quantities.\n\nWhen a Quantity is parsed from a string, it will remember the type of suffix it had, and will use the same type again when it is serialized.\n\nBefore serializing, Quantity will be put in \"canonical form\". This means that Exponent/suffix will be adjusted up or down (with a corresponding increase or decrease in Mantissa) such that:\n\n- No precision is lost - No fractional digits will be emitted - The exponent (or suffix) is as large as possible.\n\nThe sign will be omitted unless the number is negative.\n\nExamples:\n\n- 1.5 will be serialized as \"1500m\" - 1.5Gi will be serialized as \"1536Mi\"\n\nNote that the quantity will NEVER be internally represented by a floating point number. That is the whole point of this exercise.\n\nNon-canonical values will still parse as long as they are well formed, but will be re-emitted in their canonical form. (So always use canonical form, or don't diff.)\n\nThis format is intended to make it difficult to use these numbers without writing some sort of special handling code in the hopes that that will cause implementors to also use a fixed point implementation."
+                      x-kubernetes-int-or-string: true
+                    description: 'Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
+                    type: object
+                type: object
+              slo:
+                default:
+                  action: Alert
+                  budget:
+                    restarts: null
+                    window: null
+                  lockHold: null
+                  pausedBy: null
+                  threadDumps: null
+                description: How long a lock may be held, and what happens after that.
+                properties:
+                  action:
+                    default: Alert
+                    description: Alert only reports a breach. Restart also evicts the pod.
+                    enum:
+                    - Alert
+                    - Restart
+                    type: string
+                  budget:
+                    default:
+                      restarts: null
+                      window: null
+                    description: Bounds how often pods are evicted.
+                    properties:
+                      restarts:
+                        description: The most evictions in one window. Default 3.
+                        format: int32
+                        maximum: 20.0
+                        minimum: 1.0
+                        nullable: true
+                        type: integer
+                      window:
+                        description: Default 1h.
+                        maxLength: 32
+                        nullable: true
+                        pattern: ^([0-9]+(ms|s|m|h))+$
+                        type: string
+                    type: object
+                  lockHold:
+                    description: The longest that any lock may be held. Default 10s.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(ms|s|m|h))+$
+                    type: string
+                  locks:
+                    additionalProperties:
+                      description: A duration with its unit, such as `500ms`, `30s` or `1h`.
+                      maxLength: 32
+                      pattern: ^([0-9]+(ms|s|m|h))+$
+                      type: string
+                    description: |-
+                      Overrides lockHold by lock: key_write, key_table, key_authorization, key_store, token,
+                      connection_pool, jvm_frozen or other.
+                    type: object
+                  pausedBy:
+                    description: Suspends evictions. Say who paused them and why; status repeats it.
+                    maxLength: 256
+                    nullable: true
+                    type: string
+                  threadDumps:
+                    description: Sample the JVM's locks through its attach socket. Default true.
+                    nullable: true
+                    type: boolean
+                type: object
+              zookeeper:
+                description: Where replicas share delegation tokens. Without it a token works only on the pod that issued it.
+                nullable: true
+                properties:
+                  hosts:
+                    description: Every server of the ensemble, as HOST:PORT.
+                    items:
+                      type: string
+                    maxItems: 9
+                    minItems: 1
+                    type: array
+                required:
+                - hosts
+                type: object
+            required:
+            - image
+            - masterKeySecret
+            - postgres
+            type: object
+          status:
+            nullable: true
+            properties:
+              clientUri:
+                description: For hadoop.security.key.provider.path, inside the Kubernetes cluster.
+                nullable: true
+                type: string
+              conditions:
+                default: []
+                description: Ready is always present.
+                items:
+                  description: Condition contains details for one aspect of the current state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: lastTransitionTime is the last time the condition transitioned from one status to another. This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: message is a human readable message indicating details about the transition. This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: observedGeneration represents the .metadata.generation that the condition was set based upon. For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date with respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: reason contains a programmatic identifier indicating the reason for the condition's last transition. Producers of specific condition types may define expected values and meanings for this field, and whether the values are considered a guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              incidents:
+                default: []
+                description: The latest incidents, oldest first.
+                items:
+                  properties:
+                    began:
+                      description: When it was first seen.
+                      format: date-time
+                      type: string
+                    ended:
+                      description: When it was over.
+                      format: date-time
+                      nullable: true
+                      type: string
+                    evidence:
+                      description: The ConfigMap with the pod's reports and thread dumps.
+                      nullable: true
+                      type: string
+                    explanation:
+                      description: The cause, in one sentence.
+                      type: string
+                    kind:
+                      description: What went wrong.
+                      enum:
+                      - LockHeld
+                      - FlowDropped
+                      type: string
+                    pod:
+                      description: Where it happened.
+                      type: string
+                  required:
+                  - began
+                  - explanation
+                  - kind
+                  - pod
+                  type: object
+                type: array
+              latestSetAside:
+                description: The newest row of kms_operator_set_aside that has had its Event.
+                format: int64
+                nullable: true
+                type: integer
+              masterKeyFingerprint:
+                description: The master key that this cluster belongs to. No pod starts on a database with another.
+                nullable: true
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                nullable: true
+                type: integer
+              readyReplicas:
+                default: 0
+                description: Pods that serve.
+                format: int32
+                type: integer
+              replicas:
+                default: 0
+                description: Pods that exist.
+                format: int32
+                type: integer
+              restarts:
+                default: []
+                description: The evictions that count against the budget, oldest first.
+                items:
+                  properties:
+                    pod:
+                      description: The pod to evict.
+                      type: string
+                    refused:
+                      description: Why the API server refused the latest attempt.
+                      nullable: true
+                      type: string
+                    time:
+                      description: When it was decided.
+                      format: date-time
+                      type: string
+                    uid:
+                      description: Its UID, so that no other pod is evicted in its place.
+                      type: string
+                  required:
+                  - pod
+                  - time
+                  - uid
+                  type: object
+                type: array
+              selector:
+                description: Selects the pods.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: KmsCluster
+        type: object
+    served: true
+    storage: true
+    subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+      status: {}

@@ -1,0 +1,72 @@
+//! What the operator reports. It is also the operator's only memory.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KmsClusterStatus {
+    /// The generation of the spec that this status describes.
+    pub observed_generation: Option<i64>,
+    /// Ready is always present.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// Pods that exist.
+    #[serde(default)]
+    pub replicas: i32,
+    /// Pods that serve.
+    #[serde(default)]
+    pub ready_replicas: i32,
+    /// Selects the pods.
+    pub selector: Option<String>,
+    /// For hadoop.security.key.provider.path, inside the Kubernetes cluster.
+    pub client_uri: Option<String>,
+    /// The master key that this cluster belongs to. No pod starts on a database with another.
+    pub master_key_fingerprint: Option<String>,
+    /// The latest incidents, oldest first.
+    #[serde(default)]
+    pub incidents: Vec<Incident>,
+    /// The evictions that count against the budget, oldest first.
+    #[serde(default)]
+    pub restarts: Vec<Restart>,
+    /// The newest row of kms_operator_set_aside that has had its Event.
+    pub latest_set_aside: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Incident {
+    /// What went wrong.
+    pub kind: IncidentKind,
+    /// When it was first seen.
+    pub began: Time,
+    /// When it was over.
+    pub ended: Option<Time>,
+    /// Where it happened.
+    pub pod: String,
+    /// The cause, in one sentence.
+    pub explanation: String,
+    /// The ConfigMap with the pod's reports and thread dumps.
+    pub evidence: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+pub enum IncidentKind {
+    LockHeld,
+    FlowDropped,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Restart {
+    /// When it was decided.
+    pub time: Time,
+    /// The pod to evict.
+    pub pod: String,
+    /// Its UID, so that no other pod is evicted in its place.
+    pub uid: String,
+    /// Why the API server refused the latest attempt.
+    pub refused: Option<String>,
+}

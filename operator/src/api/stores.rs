@@ -1,0 +1,35 @@
+//! PostgreSQL and ZooKeeper.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::DurationText;
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Postgres {
+    /// Servers as HOST:PORT. With several, the one that takes writes is used.
+    #[schemars(length(min = 1, max = 8))]
+    pub hosts: Vec<String>,
+    /// The database, which must exist.
+    #[schemars(length(min = 1, max = 63))]
+    pub database: String,
+    /// A Secret with the keys `username` and `password`.
+    pub credentials_secret: String,
+    /// Create Ranger's tables if they are missing. Otherwise a database without them is refused.
+    #[serde(default)]
+    pub initialize: bool,
+    /// The trigger that protects keys from other writers. It comes with new tables; true adds it to
+    /// existing ones, and false lifts it.
+    pub guard: Option<bool>,
+    /// How long the KMS may take over one key write before it loses its turn and is restarted. Default 8s.
+    pub write_timeout: Option<DurationText>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ZooKeeper {
+    /// Every server of the ensemble, as HOST:PORT.
+    #[schemars(length(min = 1, max = 9))]
+    pub hosts: Vec<String>,
+}

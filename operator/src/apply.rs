@@ -1,0 +1,84 @@
+//! Applies objects, and writes nothing when neither they nor their live copies have changed.
+
+use std::{collections::HashMap, fmt::Debug, sync::Arc};
+
+use k8s_openapi::NamespaceResourceScope;
+use kube::{
+    Api, Client, Resource, ResourceExt as _,
+    api::{Patch, PatchParams},
+    runtime::reflector::{ObjectRef, Store},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use sha2::{Digest as _, Sha256};
+
+use crate::{build::COMPONENT_LABEL, reconcile::Error, validate::ValidatedCluster};
+
+pub const FIELD_MANAGER: &str = "kms-operator";
+
+pub trait Object:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + Debug
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<K> Object for K where
+    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+        + Clone
+        + Debug
+        + Serialize
+        + DeserializeOwned
+        + Send
+        + Sync
+        + 'static
+{
+}
+
+/// For each of one cluster's objects: a digest of what we last sent, and the version that it left.
+#[derive(Default)]
+pub struct Applied(HashMap<String, (Vec<u8>, Option<String>)>);
+
+impl Applied {
+    pub async fn apply<K: Object>(
+        &mut self,
+        client: &Client,
+        cache: &Store<K>,
+        cluster: &ValidatedCluster,
+        desired: &K,
+    ) -> Result<Arc<K>, Error> {
+        let (name, api) = (desired.name_any(), Api::<K>::namespaced(client.clone(), &cluster.namespace));
+        let role = format!("{}/{:?}", K::kind(&()), desired.labels().get(COMPONENT_LABEL));
+        let digest = Sha256::digest(serde_json::to_vec(desired).map_err(kube::Error::SerdeError)?).to_vec();
+        match cache.get(&ObjectRef::from_obj(desired)) {
+            Some(live) if self.0.get(&role) == Some(&(digest.clone(), live.resource_version())) => {
+                return Ok(live);
+            }
+            Some(_) => {}
+            // The cache holds only objects with our label.
+            None => api.get_opt(&name).await?.iter().try_for_each(|live| ensure_ours(live, cluster))?,
+        }
+        let applied =
+            api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(desired)).await?;
+        self.0.insert(role, (digest, applied.resource_version()));
+        Ok(Arc::new(applied))
+    }
+}
+
+pub fn is_owned(object: &impl Resource, cluster: &ValidatedCluster) -> bool {
+    object.owner_references().iter().any(|owner| owner.uid == cluster.owner.uid)
+}
+
+pub fn ensure_ours<K: Object>(live: &K, cluster: &ValidatedCluster) -> Result<(), Error> {
+    let labelled =
+        live.labels().get("app.kubernetes.io/managed-by").is_some_and(|manager| manager == FIELD_MANAGER);
+    if labelled || is_owned(live, cluster) {
+        Ok(())
+    } else {
+        Err(Error::NameTaken { kind: K::kind(&()).into_owned(), name: live.name_any() })
+    }
+}

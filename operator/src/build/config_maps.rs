@@ -1,0 +1,61 @@
+//! The three kinds of ConfigMap: configuration, live state, and an incident's evidence.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
+use kms_common::config::{GONE_REPLICAS_FILE, PINNED_FINGERPRINT_FILE, SLO_FILE};
+use sha2::{Digest as _, Sha256};
+
+use super::{containers::USER_ID, metadata, site_files, strings};
+use crate::validate::ValidatedCluster;
+
+/// Immutable and named by its content, so that a bad edit never reaches a running pod.
+pub fn configuration(cluster: &ValidatedCluster) -> ConfigMap {
+    let files = site_files::all(cluster).map(|(name, site)| (name.to_owned(), site.to_xml()));
+    let mut data = BTreeMap::from(files);
+    // Hadoop exits under a uid that has no name.
+    data.insert("passwd".to_owned(), format!("kms:x:{USER_ID}:{USER_ID}::/tmp:/sbin/nologin\n"));
+    let digest = data.values().fold(Sha256::new(), Sha256::chain_update).finalize();
+    ConfigMap {
+        metadata: metadata(
+            cluster,
+            format!("{}-conf-{}", cluster.name, hex::encode(&digest[..5])),
+            "configuration",
+        ),
+        immutable: Some(true),
+        data: Some(data),
+        binary_data: None,
+    }
+}
+
+pub fn state_name(cluster: &ValidatedCluster) -> String {
+    format!("{}-state", cluster.name)
+}
+
+/// What running pods must learn without a restart.
+pub fn state(
+    cluster: &ValidatedCluster,
+    pinned: Option<&str>,
+    gone_replicas: &BTreeSet<String>,
+) -> ConfigMap {
+    let gone = gone_replicas.iter().map(String::as_str).collect::<Vec<_>>().join("\n");
+    let limits = serde_json::to_string(&cluster.policy.limits).unwrap_or_default();
+    let pinned = cluster.spec.master_key_fingerprint.as_deref().or(pinned).unwrap_or_default();
+    ConfigMap {
+        metadata: metadata(cluster, state_name(cluster), "state"),
+        data: Some(strings([
+            (PINNED_FINGERPRINT_FILE, pinned),
+            (GONE_REPLICAS_FILE, &gone),
+            (SLO_FILE, &limits),
+        ])),
+        ..Default::default()
+    }
+}
+
+pub fn evidence(cluster: &ValidatedCluster, name: String, files: BTreeMap<String, ByteString>) -> ConfigMap {
+    ConfigMap {
+        metadata: metadata(cluster, name, "evidence"),
+        binary_data: Some(files),
+        ..Default::default()
+    }
+}

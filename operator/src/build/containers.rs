@@ -1,0 +1,229 @@
+//! The pod's four containers.
+
+use k8s_openapi::{
+    api::core::v1::{
+        Capabilities, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction, ObjectFieldSelector,
+        Probe, ResourceRequirements, SecretKeySelector, SecurityContext, VolumeMount,
+    },
+    apimachinery::pkg::{api::resource::Quantity, util::intstr::IntOrString},
+};
+use kms_common::config::{CONF_DIR, FRONT_ADMIN_PORT, FRONT_PORT, JVM_PORT, SECRETS_DIR, SIDECAR_ADMIN_PORT};
+
+use super::{
+    FIRST_POSTGRES_PORT, FIRST_ZOOKEEPER_PORT, relay_addresses,
+    site_files::{DB_PASSWORD_VARIABLE, DB_USER_VARIABLE, MASTER_PASSWORD_VARIABLE},
+};
+use crate::validate::ValidatedCluster;
+
+pub const KMS_CONTAINER: &str = "kms";
+pub const PREPARE_CONTAINER: &str = "prepare-database";
+pub const USER_ID: i64 = 10_001;
+
+const STATE_DIR: &str = "/etc/kms/state";
+const CONTROL_DIR: &str = "/run/kms";
+const JVM_TMP_DIR: &str = "/run/jvm";
+
+pub fn sidecar(cluster: &ValidatedCluster, image: &str) -> Container {
+    let network = &cluster.network;
+    let mut command = vec![
+        "kms-sidecar".to_owned(),
+        format!("--admin=[::]:{SIDECAR_ADMIN_PORT}"),
+        format!("--control-socket={CONTROL_DIR}/control"),
+        format!("--state-dir={STATE_DIR}"),
+        format!("--keepalive-idle={}s", network.keepalive_idle.as_secs()),
+        format!("--keepalive-interval={}s", network.keepalive_interval.as_secs()),
+        format!("--keepalive-count={}", network.keepalive_count),
+        format!("--user-timeout={}ms", network.user_timeout.as_millis()),
+        format!("--connect-timeout={}ms", network.connect_timeout.as_millis()),
+        format!("--connect-retries={}", network.connect_retries),
+    ];
+    for (flag, first_port, servers) in [
+        ("postgres", FIRST_POSTGRES_PORT, &cluster.postgres),
+        ("zookeeper", FIRST_ZOOKEEPER_PORT, &cluster.zookeeper),
+    ] {
+        let routes = relay_addresses(first_port, servers.len()).into_iter().zip(servers);
+        command.extend(routes.map(|(listen, server)| format!("--{flag}={listen}={server}")));
+    }
+    let mut mounts = vec![mount("control", CONTROL_DIR), mount("state", STATE_DIR)];
+    if samples_threads(cluster) {
+        // That socket can run code in the JVM, so no other container sees it.
+        command.push(format!("--attach-socket={JVM_TMP_DIR}/.java_pid1"));
+        mounts.push(mount("tmp", JVM_TMP_DIR));
+    }
+    Container {
+        restart_policy: Some("Always".to_owned()),
+        command: Some(command),
+        ports: Some(vec![port("sidecar-admin", SIDECAR_ADMIN_PORT)]),
+        volume_mounts: Some(mounts),
+        startup_probe: Some(probe("/livez", SIDECAR_ADMIN_PORT, 1, 60)),
+        liveness_probe: Some(probe("/livez", SIDECAR_ADMIN_PORT, 5, 3)),
+        resources: Some(resources("50m", "32Mi", "128Mi")),
+        ..container("kms-sidecar", image)
+    }
+}
+
+pub fn prepare_database(cluster: &ValidatedCluster, image: &str) -> Container {
+    let postgres = &cluster.spec.postgres;
+    let guard = postgres.guard.map_or("keep", |wanted| if wanted { "add" } else { "lift" });
+    let mut command = vec![
+        "kms-sidecar".to_owned(),
+        "prepare-database".to_owned(),
+        format!("--dbks-site={CONF_DIR}/dbks-site.xml"),
+        format!("--state-dir={STATE_DIR}"),
+        format!("--guard={guard}"),
+    ];
+    command.extend((!postgres.initialize).then(|| "--require-tables".to_owned()));
+    Container {
+        command: Some(command),
+        env: Some([database_login(cluster), vec![master_password(cluster)]].concat()),
+        volume_mounts: Some(vec![mount("conf", CONF_DIR), mount("state", STATE_DIR)]),
+        // The operator repeats its error in status.
+        termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
+        resources: Some(resources("50m", "32Mi", "256Mi")),
+        ..container(PREPARE_CONTAINER, image)
+    }
+}
+
+/// A native sidecar too: the JVM does not drain on SIGTERM, so it must outlive the front.
+pub fn kms(cluster: &ValidatedCluster) -> Container {
+    let mut options = vec![
+        "-XX:MaxRAMPercentage=60.0",
+        "-XX:+ExitOnOutOfMemoryError",
+        // A burst would otherwise leave up to 32 idle connections, each to be found dead in turn.
+        "-Declipselink.connection-pool.default.initial=1",
+        "-Declipselink.connection-pool.default.min=1",
+    ];
+    if samples_threads(cluster) {
+        // With streaming, newer JVMs stay paused until the whole dump has been read.
+        options.extend(["-XX:+StartAttachListener", "-Djdk.attach.vm.streaming=false"]);
+    }
+    let java_options =
+        EnvVar { name: "JAVA_OPTS".to_owned(), value: Some(options.join(" ")), value_from: None };
+    let passwd = VolumeMount { sub_path: Some("passwd".to_owned()), ..mount("conf", "/etc/passwd") };
+    Container {
+        restart_policy: Some("Always".to_owned()),
+        env: Some([database_login(cluster), vec![master_password(cluster), java_options]].concat()),
+        volume_mounts: Some(vec![
+            mount("conf", CONF_DIR),
+            mount("secrets", SECRETS_DIR),
+            mount("tmp", "/tmp"),
+            passwd,
+        ]),
+        // Fails only when the front asks for a restart. The pod is unready from the first failure,
+        // so the rest give its requests time to move.
+        liveness_probe: Some(Probe {
+            initial_delay_seconds: Some(10),
+            termination_grace_period_seconds: Some(3),
+            ..probe("/livez/jvm", FRONT_ADMIN_PORT, 1, 5)
+        }),
+        resources: Some(cluster.spec.resources.clone().unwrap_or_else(|| resources("100m", "768Mi", "1Gi"))),
+        ..container(KMS_CONTAINER, &cluster.spec.image)
+    }
+}
+
+pub fn token_manager(cluster: &ValidatedCluster, image: &str) -> Container {
+    let uid =
+        ObjectFieldSelector { field_path: "metadata.uid".to_owned(), api_version: Some("v1".to_owned()) };
+    let pod_uid = variable("POD_UID", EnvVarSource { field_ref: Some(uid), ..Default::default() });
+    Container {
+        command: Some(vec![
+            "kms-token-manager".to_owned(),
+            format!("--listen=[::]:{FRONT_PORT}"),
+            format!("--admin=[::]:{FRONT_ADMIN_PORT}"),
+            format!("--upstream=http://127.0.0.1:{JVM_PORT}"),
+            "--require-loopback".to_owned(),
+            "--drain=5s".to_owned(),
+            format!("--kms-site={CONF_DIR}/kms-site.xml"),
+            format!("--dbks-site={CONF_DIR}/dbks-site.xml"),
+            format!("--control-socket={CONTROL_DIR}/control"),
+            format!("--state-dir={STATE_DIR}"),
+            "--replica-id=$(POD_UID)".to_owned(),
+            format!("--cluster-id={}", cluster.owner.uid),
+            format!("--write-timeout={}ms", cluster.write_timeout.as_millis()),
+        ]),
+        env: Some([database_login(cluster), vec![pod_uid]].concat()),
+        ports: Some(vec![port("kms", FRONT_PORT), port("front-admin", FRONT_ADMIN_PORT)]),
+        volume_mounts: Some(vec![
+            mount("conf", CONF_DIR),
+            mount("secrets", SECRETS_DIR),
+            mount("state", STATE_DIR),
+            mount("control", CONTROL_DIR),
+        ]),
+        readiness_probe: Some(probe("/readyz", FRONT_ADMIN_PORT, 1, 1)),
+        liveness_probe: Some(probe("/livez", FRONT_ADMIN_PORT, 5, 3)),
+        resources: Some(resources("100m", "64Mi", "512Mi")),
+        ..container("kms-token-manager", image)
+    }
+}
+
+fn samples_threads(cluster: &ValidatedCluster) -> bool {
+    cluster.spec.slo.thread_dumps != Some(false)
+}
+
+fn container(name: &str, image: &str) -> Container {
+    Container {
+        name: name.to_owned(),
+        image: Some(image.to_owned()),
+        security_context: Some(SecurityContext {
+            allow_privilege_escalation: Some(false),
+            read_only_root_filesystem: Some(true),
+            capabilities: Some(Capabilities { drop: Some(vec!["ALL".to_owned()]), add: None }),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+fn database_login(cluster: &ValidatedCluster) -> Vec<EnvVar> {
+    let secret = &cluster.spec.postgres.credentials_secret;
+    vec![
+        from_secret(DB_USER_VARIABLE, secret, "username"),
+        from_secret(DB_PASSWORD_VARIABLE, secret, "password"),
+    ]
+}
+
+fn master_password(cluster: &ValidatedCluster) -> EnvVar {
+    from_secret(MASTER_PASSWORD_VARIABLE, &cluster.spec.master_key_secret, "password")
+}
+
+fn from_secret(name: &str, secret: &str, key: &str) -> EnvVar {
+    let selector = SecretKeySelector { name: secret.to_owned(), key: key.to_owned(), optional: None };
+    variable(name, EnvVarSource { secret_key_ref: Some(selector), ..Default::default() })
+}
+
+fn variable(name: &str, source: EnvVarSource) -> EnvVar {
+    EnvVar { name: name.to_owned(), value: None, value_from: Some(source) }
+}
+
+fn mount(volume: &str, path: &str) -> VolumeMount {
+    VolumeMount { name: volume.to_owned(), mount_path: path.to_owned(), ..Default::default() }
+}
+
+fn port(name: &str, number: u16) -> ContainerPort {
+    ContainerPort { name: Some(name.to_owned()), container_port: number.into(), ..Default::default() }
+}
+
+fn probe(path: &str, port: u16, period_seconds: i32, failures: i32) -> Probe {
+    let get = HTTPGetAction {
+        path: Some(path.to_owned()),
+        port: IntOrString::Int(port.into()),
+        ..Default::default()
+    };
+    Probe {
+        http_get: Some(get),
+        period_seconds: Some(period_seconds),
+        timeout_seconds: Some(3),
+        failure_threshold: Some(failures),
+        ..Default::default()
+    }
+}
+
+/// No CPU limit: throttling would look like a hang.
+fn resources(cpu: &str, memory: &str, memory_limit: &str) -> ResourceRequirements {
+    let amount = |(name, amount): (&str, &str)| (name.to_owned(), Quantity(amount.to_owned()));
+    ResourceRequirements {
+        requests: Some([("cpu", cpu), ("memory", memory)].map(amount).into()),
+        limits: Some([amount(("memory", memory_limit))].into()),
+        claims: None,
+    }
+}

@@ -1,0 +1,64 @@
+//! Builds the objects that a cluster should have. Pure: no client and no clock.
+
+mod config_maps;
+mod containers;
+mod deployment;
+mod service;
+mod site_files;
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+pub use self::{
+    config_maps::{configuration, evidence, state},
+    containers::{KMS_CONTAINER, PREPARE_CONTAINER},
+    deployment::deployment,
+    service::{client_uri, service},
+};
+use crate::validate::ValidatedCluster;
+
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by=kms-operator";
+pub const INSTANCE_LABEL: &str = "app.kubernetes.io/instance";
+pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+pub const COOKIE_SECRET_KEY: &str = "cookie-secret";
+
+/// The relay listens for a cluster's n-th server on these ports plus n.
+const FIRST_POSTGRES_PORT: usize = 15_432;
+const FIRST_ZOOKEEPER_PORT: usize = 12_181;
+
+pub fn selector(cluster: &str) -> String {
+    format!("{MANAGED_BY},{INSTANCE_LABEL}={cluster}")
+}
+
+pub fn cookie_secret_name(cluster: &ValidatedCluster) -> String {
+    format!("{}-cookie", cluster.name)
+}
+
+fn labels(cluster: &ValidatedCluster) -> BTreeMap<String, String> {
+    strings([
+        ("app.kubernetes.io/name", "kms"),
+        ("app.kubernetes.io/managed-by", "kms-operator"),
+        (INSTANCE_LABEL, &cluster.name),
+    ])
+}
+
+pub fn metadata(cluster: &ValidatedCluster, name: String, component: &str) -> ObjectMeta {
+    let mut labels = labels(cluster);
+    labels.insert(COMPONENT_LABEL.to_owned(), component.to_owned());
+    ObjectMeta {
+        name: Some(name),
+        namespace: Some(cluster.namespace.clone()),
+        labels: Some(labels),
+        owner_references: Some(vec![cluster.owner.clone()]),
+        ..Default::default()
+    }
+}
+
+fn strings<const N: usize>(pairs: [(&str, &str); N]) -> BTreeMap<String, String> {
+    pairs.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}
+
+fn relay_addresses(first_port: usize, servers: usize) -> Vec<String> {
+    (first_port..first_port + servers).map(|port| format!("127.0.0.1:{port}")).collect()
+}

@@ -1,0 +1,78 @@
+//! Derives Events from a change of status, so that each is sent once however often we reconcile.
+
+use kube::runtime::events::{Event, EventType};
+
+use crate::{
+    api::{IncidentKind, KmsClusterStatus},
+    conditions::{RESTART_HELD_BACK, STALLED},
+    observe::ObservedPod,
+};
+
+/// The API server's limit is 1,024 bytes.
+const MAX_NOTE_BYTES: usize = 1000;
+
+pub fn between(old: &KmsClusterStatus, new: &KmsClusterStatus, pods: &[ObservedPod]) -> Vec<Event> {
+    let mut events = Vec::new();
+    for incident in &new.incidents {
+        let known = old.incidents.iter().find(|known| {
+            known.began == incident.began && known.pod == incident.pod && known.kind == incident.kind
+        });
+        let note = format!("{}: {}", incident.pod, incident.explanation);
+        match known {
+            None if incident.kind == IncidentKind::LockHeld => {
+                events.push(event(EventType::Warning, "LockHeld", note));
+            }
+            None => events.push(event(EventType::Warning, "FlowDropped", note)),
+            Some(known) if known.ended != incident.ended => {
+                events.push(event(
+                    EventType::Normal,
+                    "IncidentEnded",
+                    format!("{} no longer holds a lock past the SLO", incident.pod),
+                ));
+            }
+            Some(_) => {}
+        }
+    }
+    for restart in
+        new.restarts.iter().filter(|restart| !old.restarts.iter().any(|known| known.time == restart.time))
+    {
+        events.push(event(
+            EventType::Warning,
+            "Evicting",
+            format!("evicting {}: it holds a lock past the SLO", restart.pod),
+        ));
+    }
+    for condition in new
+        .conditions
+        .iter()
+        .filter(|condition| [STALLED, RESTART_HELD_BACK].contains(&condition.type_.as_str()))
+    {
+        if !old
+            .conditions
+            .iter()
+            .any(|known| known.type_ == condition.type_ && known.reason == condition.reason)
+        {
+            events.push(event(EventType::Warning, &condition.reason, condition.message.clone()));
+        }
+    }
+    let rows = pods.iter().filter_map(ObservedPod::keys).flat_map(|keys| &keys.set_aside);
+    let news: std::collections::BTreeMap<_, _> =
+        rows.filter(|row| Some(row.id) > old.latest_set_aside).map(|row| (row.id, row)).collect();
+    for row in news.values() {
+        let note =
+            format!("{}; {:?} is kept as row {} of kms_operator_set_aside", row.reason, row.alias, row.id);
+        events.push(event(EventType::Warning, "RowSetAside", note));
+    }
+    events
+}
+
+fn event(type_: EventType, reason: &str, mut note: String) -> Event {
+    note.truncate(note.floor_char_boundary(MAX_NOTE_BYTES));
+    Event {
+        type_,
+        reason: reason.to_owned(),
+        note: Some(note),
+        action: "Reconcile".to_owned(),
+        secondary: None,
+    }
+}

@@ -1,0 +1,157 @@
+//! Reads the pods and their reports.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt as _, Empty, Limited};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ContainerStatus, Pod},
+};
+use kms_common::{
+    config::{FRONT_ADMIN_PORT, SIDECAR_ADMIN_PORT},
+    dump::printable,
+    report::Report,
+};
+use kube::ResourceExt as _;
+
+use crate::build::{KMS_CONTAINER, PREPARE_CONTAINER};
+
+const DEADLINE: Duration = Duration::from_secs(2);
+/// Two thread dumps are the largest thing that a pod serves.
+const MAX_BYTES: usize = 5 << 20;
+const MAX_MESSAGE_CHARS: usize = 600;
+
+#[derive(Clone, Debug, Default)]
+pub struct ObservedPod {
+    pub name: String,
+    pub uid: String,
+    pub ip: Option<std::net::IpAddr>,
+    pub ready: bool,
+    pub terminating: bool,
+    /// Why it cannot start: a reason and a message.
+    pub stuck: Option<(&'static str, String)>,
+    pub sidecar: Option<Report>,
+    pub front: Option<Report>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Rollout {
+    pub complete: bool,
+    /// Why pods cannot be created.
+    pub failure: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Observer(Client<HttpConnector, Empty<Bytes>>);
+
+impl Observer {
+    pub fn new() -> Self {
+        Self(Client::builder(TokioExecutor::new()).build_http())
+    }
+
+    pub async fn observe(&self, pods: &[Arc<Pod>]) -> Vec<ObservedPod> {
+        let with_reports = pods.iter().filter(|pod| is_alive(pod)).map(|pod| async {
+            let mut pod = describe(pod);
+            let report = async |port| serde_json::from_slice(&self.get(&pod, port, "report").await?).ok();
+            let reports = tokio::join!(report(SIDECAR_ADMIN_PORT), report(FRONT_ADMIN_PORT));
+            (pod.sidecar, pod.front) = reports;
+            pod
+        });
+        let mut observed = futures::future::join_all(with_reports).await;
+        observed.sort_by(|a, b| a.name.cmp(&b.name));
+        observed
+    }
+
+    pub async fn thread_dumps(&self, pod: &ObservedPod) -> Option<Bytes> {
+        self.get(pod, SIDECAR_ADMIN_PORT, "dumps").await
+    }
+
+    async fn get(&self, pod: &ObservedPod, port: u16, path: &str) -> Option<Bytes> {
+        let uri = format!("http://{}/{path}", SocketAddr::new(pod.ip?, port)).parse().ok()?;
+        let fetch = async {
+            let response = self.0.get(uri).await.ok().filter(|response| response.status().is_success())?;
+            Some(Limited::new(response.into_body(), MAX_BYTES).collect().await.ok()?.to_bytes())
+        };
+        tokio::time::timeout(DEADLINE, fetch).await.ok()?
+    }
+}
+
+pub fn is_alive(pod: &Pod) -> bool {
+    !matches!(pod.status.as_ref().and_then(|status| status.phase.as_deref()), Some("Succeeded" | "Failed"))
+}
+
+pub fn describe(pod: &Pod) -> ObservedPod {
+    let status = pod.status.clone().unwrap_or_default();
+    let condition = |name: &str| status.conditions.iter().flatten().find(|condition| condition.type_ == name);
+    let unschedulable = condition("PodScheduled").filter(|scheduled| scheduled.status == "False");
+    let mut containers = status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+    let stuck = unschedulable
+        .map(|scheduled| ("Unschedulable", scheduled.message.clone().unwrap_or_default()))
+        .or_else(|| containers.find_map(|container| stuck(container, &pod.name_any())));
+    ObservedPod {
+        name: pod.name_any(),
+        uid: pod.uid().unwrap_or_default(),
+        ip: status.pod_ip.as_ref().and_then(|ip| ip.parse().ok()),
+        ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
+        terminating: pod.metadata.deletion_timestamp.is_some(),
+        stuck: stuck.map(|(reason, message)| (reason, printable(&message, MAX_MESSAGE_CHARS))),
+        sidecar: None,
+        front: None,
+    }
+}
+
+fn stuck(container: &ContainerStatus, pod: &str) -> Option<(&'static str, String)> {
+    let state = container.state.as_ref()?;
+    let ended = state.terminated.as_ref().or_else(|| container.last_state.as_ref()?.terminated.as_ref());
+    let failed = ended.filter(|ended| ended.exit_code != 0);
+    let waiting_for = state.waiting.as_ref().and_then(|waiting| waiting.reason.as_deref());
+    let name = container.name.as_str();
+    match (waiting_for, failed) {
+        (Some("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull"), _) => {
+            let field = if name == KMS_CONTAINER { "spec.image" } else { "the chart's sidecarImage" };
+            let image = &container.image;
+            Some((
+                "ImageUnavailable",
+                format!("image {image} cannot be pulled; check {field} and spec.imagePullSecrets"),
+            ))
+        }
+        (Some("CreateContainerConfigError" | "CreateContainerError"), _) => {
+            Some(("ContainerFailed", state.waiting.as_ref()?.message.clone().unwrap_or_default()))
+        }
+        (_, Some(ended)) if name == PREPARE_CONTAINER => {
+            let error =
+                ended.message.as_deref()?.lines().rev().find_map(|line| line.strip_prefix("error: "))?;
+            Some(("DatabaseRefused", error.to_owned()))
+        }
+        // 137 and 143 are the restarts that the front asks for.
+        (Some("CrashLoopBackOff"), Some(ended))
+            if !matches!(ended.exit_code, 137 | 143) || ended.reason.as_deref() == Some("OOMKilled") =>
+        {
+            let code = ended.exit_code;
+            Some((
+                "ContainerFailed",
+                format!("{name} keeps exiting with code {code}; see kubectl logs {pod} -c {name} --previous"),
+            ))
+        }
+        _ => None,
+    }
+}
+
+pub fn rollout(deployment: &Deployment) -> Rollout {
+    let status = deployment.status.clone().unwrap_or_default();
+    let wanted = deployment.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(0);
+    let failure =
+        status.conditions.iter().flatten().find(|c| c.type_ == "ReplicaFailure" && c.status == "True");
+    Rollout {
+        complete: status.observed_generation >= deployment.metadata.generation
+            && status.updated_replicas.unwrap_or(0) == wanted
+            && status.replicas.unwrap_or(0) == wanted,
+        failure: failure
+            .map(|failure| printable(failure.message.as_deref().unwrap_or_default(), MAX_MESSAGE_CHARS)),
+    }
+}

@@ -1,0 +1,129 @@
+//! `kubectl kms status`. Reports come through the API server, so the user needs `get` on `pods/proxy`.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kms_common::{
+    config::{FRONT_ADMIN_PORT, SIDECAR_ADMIN_PORT},
+    dump::SamplerState,
+    report::Report,
+};
+use kube::{Api, Client, ResourceExt as _, api::ListParams};
+use serde::Serialize;
+
+use super::table::table;
+use crate::{
+    api::{KmsCluster, KmsClusterStatus},
+    build, observe,
+};
+
+const REPORT_DEADLINE: Duration = Duration::from_secs(5);
+
+#[derive(Serialize)]
+pub struct Overview {
+    name: String,
+    status: KmsClusterStatus,
+    pods: Vec<PodOverview>,
+}
+
+#[derive(Serialize)]
+struct PodOverview {
+    name: String,
+    ready: bool,
+    problem: Option<String>,
+    sidecar: Option<Report>,
+    front: Option<Report>,
+}
+
+pub async fn gather(client: Client, cluster: KmsCluster) -> anyhow::Result<Overview> {
+    let (name, namespace) = (cluster.name_any(), client.default_namespace());
+    let pods = Api::<Pod>::default_namespaced(client.clone())
+        .list(&ListParams::default().labels(&build::selector(&name)))
+        .await?;
+    let overview = async |pod: &Pod| {
+        let pod = observe::describe(pod);
+        let report = async |port: u16| {
+            let request = hyper::Request::get(format!(
+                "/api/v1/namespaces/{namespace}/pods/{}:{port}/proxy/report",
+                pod.name
+            ));
+            anyhow::Ok(
+                tokio::time::timeout(REPORT_DEADLINE, client.request::<Report>(request.body(Vec::new())?))
+                    .await??,
+            )
+        };
+        let (sidecar, front) = tokio::join!(report(SIDECAR_ADMIN_PORT), report(FRONT_ADMIN_PORT));
+        let reported = match (&front, &sidecar) {
+            (Err(error), _) | (_, Err(error)) => Some(format!("no report: {error}")),
+            (Ok(front), _) => front.not_ready.clone(),
+        };
+        let problem = pod.stuck.map(|(_, message)| message).or(reported);
+        PodOverview { name: pod.name, ready: pod.ready, problem, sidecar: sidecar.ok(), front: front.ok() }
+    };
+    let pods = futures::future::join_all(pods.iter().map(overview)).await;
+    Ok(Overview { name, status: cluster.status.unwrap_or_default(), pods })
+}
+
+pub fn text(overview: &Overview) -> String {
+    let conditions = overview
+        .status
+        .conditions
+        .iter()
+        .map(|c| [&c.type_, &c.status, &c.reason, &c.message].map(String::clone));
+    let reports = || {
+        overview
+            .pods
+            .iter()
+            .flat_map(|pod| pod.sidecar.iter().chain(&pod.front).map(|report| (pod.name.clone(), report)))
+    };
+    let sessions = reports().flat_map(|(pod, report)| {
+        report.sessions.iter().map(move |session| {
+            let server = format!("{} {}", session.protocol.product(), session.peer);
+            [pod.clone(), server, session.verdict.label().to_owned(), seconds(session.waiting_seconds)]
+        })
+    });
+    let locks: Vec<_> = reports()
+        .flat_map(|(pod, report)| {
+            report.locks.iter().filter(|lock| lock.oldest_hold_seconds > 0.0 || lock.waiters > 0).map(
+                move |lock| {
+                    let holder = lock.holder.clone().unwrap_or_default();
+                    [
+                        pod.clone(),
+                        lock.name.clone(),
+                        seconds(lock.oldest_hold_seconds),
+                        lock.waiters.to_string(),
+                        holder,
+                    ]
+                },
+            )
+        })
+        .collect();
+    [
+        table(["CONDITION", "STATUS", "REASON", "MESSAGE"], conditions),
+        table(["POD", "READY", "KEYS CHECKED", "THREAD DUMPS", "PROBLEM"], overview.pods.iter().map(pod_row)),
+        table(["POD", "SESSION TO", "VERDICT", "WAITING"], sessions),
+        if locks.is_empty() {
+            "No lock is held or waited for.\n".to_owned()
+        } else {
+            table(["POD", "LOCK", "HELD", "WAITERS", "HOLDER"], locks)
+        },
+    ]
+    .join("\n")
+}
+
+fn pod_row(pod: &PodOverview) -> [String; 5] {
+    let keys = pod.front.as_ref().and_then(|front| front.keys.as_ref());
+    let dumps = match pod.sidecar.as_ref().map(|sidecar| sidecar.jvm.as_ref().map(|jvm| &jvm.sampler)) {
+        None | Some(Some(SamplerState::Unknown)) => "-".to_owned(),
+        Some(None) => "off".to_owned(),
+        Some(Some(SamplerState::Sampling)) => "sampling".to_owned(),
+        Some(Some(SamplerState::Frozen { .. })) => "the JVM is frozen".to_owned(),
+        Some(Some(SamplerState::Unavailable { reason })) => format!("unavailable: {reason}"),
+    };
+    let checked = keys.map_or("-".to_owned(), |keys| format!("{} ago", seconds(keys.stale_seconds)));
+    [pod.name.clone(), pod.ready.to_string(), checked, dumps, pod.problem.clone().unwrap_or_default()]
+}
+
+fn seconds(seconds: f64) -> String {
+    format!("{seconds:.1}s")
+}

@@ -1,0 +1,151 @@
+//! Decides whether to evict a pod.
+//!
+//! At most one pod at a time, only one that is itself past the SLO, within the budget, and never
+//! when a restart cannot help or the picture is incomplete.
+
+use k8s_openapi::jiff::Timestamp;
+use kms_common::report::{Protocol, Verdict};
+
+use crate::{
+    api::{Action, Restart},
+    observe::ObservedPod,
+    validate::Policy,
+};
+
+pub struct Situation<'a> {
+    pub policy: &'a Policy,
+    pub replicas: usize,
+    pub rollout_complete: bool,
+    pub pods: &'a [ObservedPod],
+    pub history: &'a [Restart],
+    pub now: Timestamp,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Decision {
+    NoBreach,
+    HoldBack(Restraint),
+    /// Record it against the budget, then evict.
+    Evict {
+        pod: String,
+        uid: String,
+    },
+    /// The latest recorded eviction has not taken effect.
+    Resume,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Restraint {
+    #[error("spec.slo.action is Alert")]
+    AlertOnly,
+    #[error("restarts are paused by {0}; clear spec.slo.pausedBy to resume")]
+    Paused(String),
+    #[error("pod {0} gives no report, so a shared cause cannot be ruled out")]
+    ReportsMissing(String),
+    #[error("a restart would not help: {0}")]
+    SharedCause(String),
+    #[error("pod {0} is still stopping")]
+    RestartInProgress(String),
+    #[error("a rollout is under way")]
+    RolloutInProgress,
+    #[error("pod {0} is not ready yet")]
+    PodStarting(String),
+    #[error("{0} restarts have not helped; they resume when the oldest leaves spec.slo.budget.window")]
+    BudgetExhausted(usize),
+    #[error("the eviction was refused: {0}")]
+    EvictionRefused(String),
+}
+
+impl Restraint {
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::AlertOnly => "AlertOnly",
+            Self::Paused(_) => "Paused",
+            Self::ReportsMissing(_) => "ReportsMissing",
+            Self::SharedCause(_) => "SharedCause",
+            Self::RestartInProgress(_) => "RestartInProgress",
+            Self::RolloutInProgress => "RolloutInProgress",
+            Self::PodStarting(_) => "PodStarting",
+            Self::BudgetExhausted(_) => "BudgetExhausted",
+            Self::EvictionRefused(_) => "EvictionRefused",
+        }
+    }
+}
+
+pub fn within_window(restart: &Restart, policy: &Policy, now: Timestamp) -> bool {
+    now.duration_since(restart.time.0).as_secs_f64() < policy.window.as_secs_f64()
+}
+
+pub fn decide(situation: &Situation<'_>) -> Decision {
+    let Situation { policy, pods, history, now, .. } = *situation;
+    let hold = |pod: &ObservedPod| pod.breach(&policy.limits).map(|lock| lock.oldest_hold_seconds);
+    let (breaching, others): (Vec<_>, Vec<_>) =
+        pods.iter().filter(|pod| !pod.terminating).partition(|pod| hold(pod).is_some());
+    let Some(worst) =
+        breaching.iter().max_by(|a, b| hold(a).unwrap_or(0.0).total_cmp(&hold(b).unwrap_or(0.0)))
+    else {
+        return Decision::NoBreach;
+    };
+    if let Some(restraint) = restraint(situation, &breaching, &others) {
+        return Decision::HoldBack(restraint);
+    }
+    if history.last().is_some_and(|latest| breaching.iter().any(|pod| pod.uid == latest.uid)) {
+        return Decision::Resume;
+    }
+    let spent = history.iter().filter(|restart| within_window(restart, policy, now)).count();
+    if spent >= policy.budget {
+        return Decision::HoldBack(Restraint::BudgetExhausted(spent));
+    }
+    Decision::Evict { pod: worst.name.clone(), uid: worst.uid.clone() }
+}
+
+fn restraint(
+    situation: &Situation<'_>,
+    breaching: &[&ObservedPod],
+    others: &[&ObservedPod],
+) -> Option<Restraint> {
+    let policy = situation.policy;
+    let name = |pod: &&ObservedPod| pod.name.clone();
+    let evicted = |pod: &&ObservedPod| {
+        pod.terminating && situation.history.iter().any(|restart| restart.uid == pod.uid)
+    };
+    let silent = |pod: &&&ObservedPod| !pod.has_reports();
+    if policy.action == Action::Alert {
+        Some(Restraint::AlertOnly)
+    } else if let Some(who) = &policy.paused_by {
+        Some(Restraint::Paused(who.clone()))
+    } else if let Some(cause) = shared_cause(breaching) {
+        Some(Restraint::SharedCause(cause))
+    } else if let Some(pod) = situation.pods.iter().find(evicted) {
+        Some(Restraint::RestartInProgress(pod.name.clone()))
+    } else if !situation.rollout_complete || breaching.len() + others.len() != situation.replicas {
+        Some(Restraint::RolloutInProgress)
+    } else if let Some(pod) = others.iter().find(|pod| !pod.ready && !is_wedged(pod)) {
+        Some(Restraint::PodStarting(name(pod)))
+    } else if let Some(pod) = breaching.iter().chain(others).find(silent) {
+        Some(Restraint::ReportsMissing(name(pod)))
+    } else {
+        (breaching.len() > 1 && others.is_empty())
+            .then(|| Restraint::SharedCause("every replica is past the SLO".to_owned()))
+    }
+}
+
+/// Unready because of a hold that has not reached its limit yet, and so not starting.
+fn is_wedged(pod: &ObservedPod) -> bool {
+    pod.locks().any(|lock| lock.oldest_hold_seconds >= 1.0)
+}
+
+fn shared_cause(breaching: &[&ObservedPod]) -> Option<String> {
+    breaching.iter().find_map(|pod| {
+        // Whatever holds the lock, a new JVM could not start.
+        let database = pod.outage(Protocol::Postgres).or_else(|| pod.keys()?.wrong_database.clone());
+        database.or_else(|| {
+            let server = pod.waiting_on()?;
+            let verdict = pod.slowest_session(server).map(|session| session.verdict);
+            let slow = matches!(verdict, Some(Verdict::Slow | Verdict::BackPressure | Verdict::PathDown));
+            let several = breaching.iter().filter(|other| other.waiting_on() == Some(server)).count() > 1;
+            pod.outage(server)
+                .or_else(|| (slow || several).then(|| format!("{} is not replying", server.product())))
+        })
+    })
+}

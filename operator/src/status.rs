@@ -1,0 +1,162 @@
+//! Works out a cluster's next status, including any eviction to carry out. Pure.
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+
+use crate::{
+    api::{KmsClusterStatus, Restart},
+    build, conditions, incidents,
+    observe::{ObservedPod, Rollout},
+    remediate::{Decision, Restraint, Situation, decide, within_window},
+    validate::ValidatedCluster,
+};
+
+/// The largest budget that the CRD allows.
+const KEPT_RESTARTS: usize = 20;
+
+pub struct Next {
+    pub status: KmsClusterStatus,
+    /// Evict the last of `status.restarts`, once the status is stored.
+    pub evict: bool,
+}
+
+/// The first fingerprint seen stays until a pod is running on the one that the spec accepts.
+pub fn pinned(cluster: &ValidatedCluster, old: &KmsClusterStatus, pods: &[ObservedPod]) -> Option<String> {
+    let mut seen = pods.iter().filter_map(|pod| pod.keys()?.master_key_fingerprint.as_ref());
+    let accepted = cluster
+        .spec
+        .master_key_fingerprint
+        .as_ref()
+        .filter(|accepted| seen.clone().any(|seen| seen == *accepted));
+    accepted.or(old.master_key_fingerprint.as_ref()).or_else(|| seen.next()).cloned()
+}
+
+pub fn next(
+    cluster: &ValidatedCluster,
+    generation: Option<i64>,
+    old: &KmsClusterStatus,
+    pods: &[ObservedPod],
+    rollout: &Rollout,
+    now: Timestamp,
+) -> Next {
+    let (policy, replicas) = (&cluster.policy, usize::try_from(cluster.spec.replicas).unwrap_or(0));
+    let incidents = incidents::update(&old.incidents, pods, &policy.limits, now);
+    let mut findings = conditions::readiness(replicas, pods, rollout);
+    findings.extend(conditions::health(cluster, pods, &incidents));
+
+    let mut restarts = old.restarts.clone();
+    restarts.retain(|restart| {
+        within_window(restart, policy, now) || pods.iter().any(|pod| pod.uid == restart.uid)
+    });
+    restarts.drain(..restarts.len().saturating_sub(KEPT_RESTARTS));
+    let decision = decide(&Situation {
+        policy,
+        replicas,
+        rollout_complete: rollout.complete,
+        pods,
+        history: &restarts,
+        now,
+    });
+    let evict = matches!(decision, Decision::Evict { .. } | Decision::Resume);
+    let restraint = match decision {
+        Decision::NoBreach => None,
+        Decision::HoldBack(restraint) => Some(restraint),
+        Decision::Resume => {
+            restarts.last().and_then(|latest| latest.refused.clone()).map(Restraint::EvictionRefused)
+        }
+        Decision::Evict { pod, uid } => {
+            restarts.push(Restart { time: Time(now), pod, uid, refused: None });
+            None
+        }
+    };
+    findings.extend(restraint.as_ref().map(conditions::held_back));
+
+    let set_aside =
+        pods.iter().filter_map(ObservedPod::keys).flat_map(|keys| &keys.set_aside).map(|row| row.id).max();
+    let status = KmsClusterStatus {
+        conditions: conditions::stamp(findings, &old.conditions, generation, now),
+        selector: Some(build::selector(&cluster.name)),
+        client_uri: Some(build::client_uri(cluster)),
+        master_key_fingerprint: pinned(cluster, old, pods),
+        incidents,
+        restarts,
+        latest_set_aside: set_aside.max(old.latest_set_aside),
+        ..counted(generation, old, pods)
+    };
+    Next { status, evict }
+}
+
+/// For a spec that cannot be applied. What the operator has to remember stays.
+pub fn stalled(
+    generation: Option<i64>,
+    old: &KmsClusterStatus,
+    pods: &[ObservedPod],
+    (reason, message): (&'static str, &str),
+    now: Timestamp,
+) -> KmsClusterStatus {
+    let conditions =
+        conditions::stamp(conditions::stalled(reason, message), &old.conditions, generation, now);
+    KmsClusterStatus { conditions, ..counted(generation, old, pods) }
+}
+
+fn counted(generation: Option<i64>, old: &KmsClusterStatus, pods: &[ObservedPod]) -> KmsClusterStatus {
+    let live = pods.iter().filter(|pod| !pod.terminating);
+    KmsClusterStatus {
+        observed_generation: generation,
+        replicas: live.clone().map(|_| 1).sum(),
+        ready_replicas: live.map(|pod| i32::from(pod.ready)).sum(),
+        ..old.clone()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kms_common::dump::Activity;
+
+    use super::*;
+    use crate::{
+        events,
+        test_support::{healthy, stuck_on, validated},
+    };
+
+    fn pass(old: &KmsClusterStatus, pods: &[ObservedPod], second: i64) -> Next {
+        let rollout = Rollout { complete: true, failure: None };
+        next(
+            &validated("slo: {action: Restart}"),
+            Some(1),
+            old,
+            pods,
+            &rollout,
+            Timestamp::from_second(second).unwrap(),
+        )
+    }
+
+    #[test]
+    fn an_operator_that_died_after_recording_an_eviction_repeats_it_without_a_second_record() {
+        let pods = [healthy("a"), stuck_on("b", Activity::Sleeping)];
+        let first = pass(&KmsClusterStatus::default(), &pods, 100);
+        let reasons: Vec<_> = events::between(&KmsClusterStatus::default(), &first.status, &pods)
+            .into_iter()
+            .map(|e| e.reason)
+            .collect();
+        assert_eq!(reasons, ["LockHeld", "Evicting"]);
+        let second = pass(&first.status, &pods, 105);
+        assert!(first.evict && second.evict);
+        assert_eq!(second.status, first.status);
+    }
+
+    #[test]
+    fn the_pin_moves_only_to_an_accepted_master_key_that_a_pod_runs_on() {
+        let on = |fingerprint: &str| {
+            let mut pod = healthy("a");
+            pod.front.as_mut().unwrap().keys.as_mut().unwrap().master_key_fingerprint =
+                Some(fingerprint.into());
+            [pod]
+        };
+        let old = KmsClusterStatus { master_key_fingerprint: Some("old".into()), ..Default::default() };
+        let accepting = validated("masterKeyFingerprint: new");
+        assert_eq!(pinned(&validated("{}"), &KmsClusterStatus::default(), &on("first")).unwrap(), "first");
+        assert_eq!(pinned(&validated("{}"), &old, &on("new")).unwrap(), "old");
+        assert_eq!(pinned(&accepting, &old, &on("old")).unwrap(), "old");
+        assert_eq!(pinned(&accepting, &old, &on("new")).unwrap(), "new");
+    }
+}

@@ -1,0 +1,84 @@
+//! Fixtures that start from YAML as a user would write it.
+
+use kms_common::{
+    dump::{Activity, Contention, Holder, LockLabel, Mode, SamplerState},
+    report::{HeldLock, Jvm, Keys, Lock, Peer, Protocol, Report},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    api::KmsCluster,
+    observe::ObservedPod,
+    validate::{ValidatedCluster, validate},
+};
+
+/// A minimal cluster, with `change` merged into its spec.
+pub fn cluster(change: &str) -> KmsCluster {
+    let mut spec = json!({
+        "image": "ranger-kms",
+        "masterKeySecret": "master",
+        "postgres": {"hosts": ["db:5432"], "database": "kms", "credentialsSecret": "db"},
+    });
+    merge(&mut spec, serde_yaml::from_str(change).unwrap());
+    let metadata = json!({"name": "prod", "namespace": "kms", "uid": "uid", "generation": 1});
+    serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap()
+}
+
+fn merge(into: &mut Value, change: Value) {
+    match change {
+        Value::Object(fields) if into.is_object() => {
+            for (name, value) in fields {
+                merge(&mut into[name], value);
+            }
+        }
+        value => *into = value,
+    }
+}
+
+pub fn validated(change: &str) -> ValidatedCluster {
+    validate(&cluster(change)).unwrap()
+}
+
+pub fn healthy(name: &str) -> ObservedPod {
+    ObservedPod {
+        name: name.into(),
+        uid: format!("uid-{name}"),
+        ready: true,
+        sidecar: Some(Report::default()),
+        front: Some(Report {
+            keys: Some(Keys { guarded: Some(true), ..Default::default() }),
+            ..Default::default()
+        }),
+        ..Default::default()
+    }
+}
+
+/// createKey has held the outer lock for 12 s.
+pub fn stuck_on(name: &str, activity: Activity) -> ObservedPod {
+    let contention = Contention {
+        lock: LockLabel::KeyAuthorization,
+        name: "key authorization write lock".into(),
+        mode: Mode::Write,
+        holders: vec![Holder { operation: Some("createKey".into()), activity, ..Default::default() }],
+        holder_count: 1,
+        waiters: 199,
+        ..Default::default()
+    };
+    let sidecar = Report {
+        locks: vec![Lock {
+            name: "key_authorization".into(),
+            oldest_hold_seconds: 12.0,
+            ..Default::default()
+        }],
+        jvm: Some(Jvm {
+            sampler: SamplerState::Sampling,
+            held: vec![HeldLock { contention, seconds: 12.0 }],
+        }),
+        ..Default::default()
+    };
+    ObservedPod { ready: false, sidecar: Some(sidecar), ..healthy(name) }
+}
+
+pub fn zookeeper_peer(address: &str, unreachable: Option<&str>) -> Peer {
+    Peer { protocol: Protocol::ZooKeeper, address: address.into(), unreachable: unreachable.map(Into::into) }
+}

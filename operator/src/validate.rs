@@ -1,0 +1,224 @@
+//! Turns a spec into a `ValidatedCluster`, or names the field that is wrong and its fix.
+
+use std::time::Duration;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kms_common::{
+    config::{self, DEFAULT_WRITE_TIMEOUT, Endpoint, HoldLimits, RESERVED_USER},
+    dump::{FROZEN_LOCK, LockLabel},
+    report::{KEY_TABLE_LOCK, KEY_WRITE_LOCK},
+};
+use kube::{Resource as _, ResourceExt as _};
+
+use crate::api::{Acls, Action, DurationText, FRONT_OPERATIONS, KmsCluster, KmsClusterSpec, Network, Slo};
+
+/// Leaves room for the suffixes of pod names, which are also host names.
+const MAX_NAME_CHARS: usize = 45;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct Invalid {
+    pub field: String,
+    pub problem: String,
+}
+
+pub fn invalid(field: impl Into<String>, problem: impl Into<String>) -> Invalid {
+    Invalid { field: field.into(), problem: problem.into() }
+}
+
+#[derive(Clone, Debug)]
+pub struct ValidatedCluster {
+    pub name: String,
+    pub namespace: String,
+    pub owner: OwnerReference,
+    pub spec: KmsClusterSpec,
+    pub postgres: Vec<Endpoint>,
+    pub zookeeper: Vec<Endpoint>,
+    pub network: config::Network,
+    pub write_timeout: Duration,
+    pub policy: Policy,
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    pub limits: HoldLimits,
+    pub action: Action,
+    pub paused_by: Option<String>,
+    pub budget: usize,
+    pub window: Duration,
+}
+
+pub fn validate(cluster: &KmsCluster) -> Result<ValidatedCluster, Invalid> {
+    let (name, spec) = (cluster.name_any(), &cluster.spec);
+    if name.len() > MAX_NAME_CHARS
+        || name.contains('.')
+        || !name.starts_with(|c: char| c.is_ascii_lowercase())
+    {
+        let rule = format!(
+            "it names a Service, so start it with a letter, and use no dot and at most {MAX_NAME_CHARS} characters"
+        );
+        return Err(invalid("metadata.name", rule));
+    }
+    secret_name("spec.masterKeySecret", &spec.master_key_secret)?;
+    secret_name("spec.postgres.credentialsSecret", &spec.postgres.credentials_secret)?;
+    if spec.postgres.database.chars().any(char::is_control) {
+        return Err(invalid("spec.postgres.database", "remove its control characters"));
+    }
+    acls(&spec.acls)?;
+    let zookeeper_hosts = spec.zookeeper.as_ref().map_or(&[][..], |zookeeper| &zookeeper.hosts);
+    Ok(ValidatedCluster {
+        namespace: cluster.namespace().unwrap_or_default(),
+        owner: cluster.controller_owner_ref(&()).ok_or_else(|| invalid("metadata.uid", "it is missing"))?,
+        postgres: endpoints("spec.postgres.hosts", &spec.postgres.hosts)?,
+        zookeeper: endpoints("spec.zookeeper.hosts", zookeeper_hosts)?,
+        network: network(&spec.network)?,
+        write_timeout: seconds(
+            "spec.postgres.writeTimeout",
+            spec.postgres.write_timeout.as_ref(),
+            DEFAULT_WRITE_TIMEOUT,
+        )?,
+        policy: policy(&spec.slo)?,
+        spec: spec.clone(),
+        name,
+    })
+}
+
+fn secret_name(field: &str, name: &str) -> Result<(), Invalid> {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
+    if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.len() <= 253 && name.chars().all(allowed)
+    {
+        Ok(())
+    } else {
+        Err(invalid(field, "give the name of a Secret in this namespace"))
+    }
+}
+
+fn endpoints(field: &str, hosts: &[String]) -> Result<Vec<Endpoint>, Invalid> {
+    let parse = |(index, host): (usize, &String)| {
+        let field = format!("{field}[{index}]");
+        if hosts[..index].contains(host) {
+            return Err(invalid(field, "it is listed twice; remove one"));
+        }
+        host.parse().map_err(|error: config::BadEndpoint| invalid(field, error.to_string()))
+    };
+    hosts.iter().enumerate().map(parse).collect()
+}
+
+fn duration(field: &str, text: Option<&DurationText>, default: Duration) -> Result<Duration, Invalid> {
+    let Some(DurationText(text)) = text else { return Ok(default) };
+    humantime::parse_duration(text)
+        .map_err(|_| invalid(field, format!("{text:?} is not a duration; write it like 30s")))
+}
+
+fn seconds(field: &str, text: Option<&DurationText>, default: Duration) -> Result<Duration, Invalid> {
+    let duration = duration(field, text, default)?;
+    let in_range = (Duration::from_secs(1)..=Duration::from_hours(24 * 30)).contains(&duration);
+    if in_range { Ok(duration) } else { Err(invalid(field, "must be from 1s to 720h")) }
+}
+
+fn network(spec: &Network) -> Result<config::Network, Invalid> {
+    let default = config::Network::DEFAULT;
+    let time =
+        |field, text: &Option<_>, default| duration(&format!("spec.network.{field}"), text.as_ref(), default);
+    let count =
+        |count: Option<i32>, default| count.map_or(default, |count| count.try_into().unwrap_or(u32::MAX));
+    let network = config::Network {
+        keepalive_idle: time("keepalive.idle", &spec.keepalive.idle, default.keepalive_idle)?,
+        keepalive_interval: time("keepalive.interval", &spec.keepalive.interval, default.keepalive_interval)?,
+        keepalive_count: count(spec.keepalive.count, default.keepalive_count),
+        user_timeout: time("userTimeout", &spec.user_timeout, default.user_timeout)?,
+        connect_timeout: time("connect.timeout", &spec.connect.timeout, default.connect_timeout)?,
+        connect_retries: count(spec.connect.retries, default.connect_retries),
+    };
+    network.check().map_err(|bad| invalid(format!("spec.network.{}", bad.setting), bad.rule))?;
+    Ok(network)
+}
+
+fn policy(slo: &Slo) -> Result<Policy, Invalid> {
+    let default = seconds("spec.slo.lockHold", slo.lock_hold.as_ref(), Duration::from_secs(10))?;
+    let known =
+        [&[KEY_WRITE_LOCK, KEY_TABLE_LOCK, FROZEN_LOCK][..], &LockLabel::ALL.map(LockLabel::label)].concat();
+    let limit = |(lock, text): (&String, &DurationText)| {
+        if !known.contains(&lock.as_str()) {
+            return Err(invalid(
+                "spec.slo.locks",
+                format!("{lock:?} is not a lock; use one of {}", known.join(", ")),
+            ));
+        }
+        Ok((lock.clone(), seconds(&format!("spec.slo.locks.{lock}"), Some(text), default)?.as_secs_f64()))
+    };
+    Ok(Policy {
+        limits: HoldLimits {
+            default: default.as_secs_f64(),
+            locks: slo.locks.iter().map(limit).collect::<Result<_, _>>()?,
+        },
+        action: slo.action,
+        paused_by: slo.paused_by.clone().filter(|who| !who.is_empty()),
+        budget: slo.budget.restarts.map_or(3, |restarts| restarts.try_into().unwrap_or(0)),
+        window: seconds("spec.slo.budget.window", slo.budget.window.as_ref(), Duration::from_hours(1))?,
+    })
+}
+
+fn acls(acls: &Acls) -> Result<(), Invalid> {
+    let mut lists: Vec<_> = acls.default_key.lists().map(|list| ("defaultKey".to_owned(), list)).into();
+    for (key, acl) in &acls.keys {
+        if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+            return Err(invalid(
+                "spec.acls.keys",
+                format!("{key:?} is not a key name; use letters, digits, - and _"),
+            ));
+        }
+        lists.extend(acl.lists().map(|list| (format!("keys.{key}"), list)));
+    }
+    lists.extend(acls.operations.lists().map(|list| ("operations".to_owned(), list)));
+    lists.extend(acls.blacklist.lists().map(|list| ("blacklist".to_owned(), list)));
+    for (group, (field, operation, users)) in lists {
+        let refuse = |problem: String| Err(invalid(format!("spec.acls.{group}.{field}"), problem));
+        // In Hadoop's syntax a comma starts another user, a space the groups, and ${ a variable.
+        let breaks_out = |c: char| c.is_whitespace() || c.is_control() || ",{}\u{fffe}\u{ffff}".contains(c);
+        for user in users {
+            if user.is_empty() || user.contains(breaks_out) || user == RESERVED_USER {
+                return refuse(format!("{user:?} is not a user name; list one user to an entry"));
+            }
+            if user == "*" && group == "blacklist" && FRONT_OPERATIONS.contains(&operation) {
+                return refuse(format!(
+                    "\"*\" would shut the front out too; set spec.acls.operations.{field} to []"
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_support::cluster;
+
+    #[test]
+    fn a_bad_spec_names_its_field() {
+        for (change, field) in [
+            ("postgres: {hosts: [db]}", "spec.postgres.hosts[0]"),
+            ("zookeeper: {hosts: ['zk:1', 'zk:1']}", "spec.zookeeper.hosts[1]"),
+            ("masterKeySecret: other/secret", "spec.masterKeySecret"),
+            ("network: {keepalive: {idle: 2m}}", "spec.network.userTimeout"),
+            ("network: {keepalive: {idle: 1500ms}}", "spec.network.keepalive.idle"),
+            ("slo: {lockHold: 99999999999999999999h}", "spec.slo.lockHold"),
+            ("slo: {locks: {keywrite: 5s}}", "spec.slo.locks"),
+            ("acls: {defaultKey: {read: ['alice admins']}}", "spec.acls.defaultKey.read"),
+            ("acls: {keys: {k: {management: ['${env.KMS_DB_PASSWORD}']}}}", "spec.acls.keys.k.management"),
+            ("acls: {blacklist: {getKeys: ['*']}}", "spec.acls.blacklist.getKeys"),
+        ] {
+            assert_eq!(validate(&cluster(change)).unwrap_err().field, field, "{change}");
+        }
+    }
+
+    #[test]
+    fn a_lock_without_an_override_has_the_default_limit() {
+        let limits = validate(&cluster("slo: {locks: {token: 1m}}")).unwrap().policy.limits;
+        assert_eq!(
+            [limits.of("token"), limits.of("key_write")].map(Duration::from_secs_f64),
+            [60, 10].map(Duration::from_secs)
+        );
+    }
+}
