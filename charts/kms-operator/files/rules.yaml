@@ -1,0 +1,210 @@
+# Expects job="kms" on KMS pods and job="kms-operator" on the operator. Runbooks are in docs/alerts.md.
+# The operator's series are aggregated, so that an alert outlives the operator's pod.
+groups:
+  - name: kms-stalls
+    # Shorter than the look-back of KmsLockHeldTooLong, or a breach could fall between evaluations.
+    interval: 10s
+    rules:
+      - alert: KmsLockHeldTooLong
+        # Both sides look back, since an evicted pod takes its series with it.
+        expr: |
+          max by (namespace, kms_cluster, pod, lock) (max_over_time(kms_lock_oldest_hold_seconds[30s]))
+          > max by (namespace, kms_cluster, pod, lock) (last_over_time(kms_lock_hold_slo_seconds[30s]))
+        labels: {severity: critical}
+        annotations:
+          summary: A KMS lock is held past its SLO.
+          description: Pod {{ $labels.pod }} of {{ $labels.namespace }}/{{ $labels.kms_cluster }} has held the {{ $labels.lock }} lock for {{ printf "%.0f" $value }} s.
+      - alert: KmsFlowDropped
+        expr: |
+          sum by (namespace, kms_cluster, pod, protocol, peer) (
+            increase(kms_relay_sessions_ended_total{cause="dropped"}[5m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The network dropped a KMS connection.
+          description: Pod {{ $labels.pod }} of {{ $labels.namespace }}/{{ $labels.kms_cluster }} reset a dead {{ $labels.protocol }} flow to {{ $labels.peer }}.
+      - alert: KmsPostgresUnavailable
+        # The pods' own view keeps this working without the operator.
+        expr: |
+          max by (namespace, kms_cluster) (
+            kms_cluster_condition{type="DependenciesReachable", status="False", reason="PostgreSQL"}
+            or kms_keys_database_up == 0
+          )
+        for: 10s
+        labels: {severity: critical}
+        annotations:
+          summary: A KMS cannot reach PostgreSQL.
+          description: PostgreSQL does not answer at least one pod of {{ $labels.namespace }}/{{ $labels.kms_cluster }}.
+      - alert: KmsZooKeeperUnavailable
+        # The condition names only PostgreSQL when both are down, so a pod that reaches no server counts too.
+        expr: |
+          max by (namespace, kms_cluster) (
+            kms_cluster_condition{type="DependenciesReachable", status="False", reason="ZooKeeper"}
+            or max by (namespace, kms_cluster, pod) (kms_relay_peer_reachable{protocol="zookeeper"}) == 0
+          )
+        for: 10s
+        labels: {severity: critical}
+        annotations:
+          summary: A KMS cannot reach ZooKeeper.
+          description: At least one pod of {{ $labels.namespace }}/{{ $labels.kms_cluster }} has no working ZooKeeper server.
+
+  - name: kms-restarts
+    interval: 10s
+    rules:
+      - alert: KmsPodRestarted
+        # A gauge that falls as evictions leave the budget's window, which increase() would read as a reset.
+        # It rises before the eviction is tried, so also for one that is refused.
+        expr: |
+          max by (namespace, kms_cluster) (kms_cluster_restarts)
+          > min by (namespace, kms_cluster) (min_over_time(kms_cluster_restarts[10m]))
+          unless on (namespace, kms_cluster) kms_cluster_condition{type="RestartHeldBack", reason="EvictionRefused"}
+        labels: {severity: warning}
+        annotations:
+          summary: The operator evicted a KMS pod.
+          description: A pod of {{ $labels.namespace }}/{{ $labels.kms_cluster }} was evicted for holding a lock past the SLO.
+      - alert: KmsRestartBudgetExhausted
+        expr: |
+          max by (namespace, kms_cluster) (
+            kms_cluster_condition{type="RestartHeldBack", status="True", reason="BudgetExhausted"}
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: Restarts have not cured a KMS, and have stopped.
+          description: A pod of {{ $labels.namespace }}/{{ $labels.kms_cluster }} is past the SLO and the restart budget is spent.
+      - alert: KmsRestartBlocked
+        expr: |
+          max by (namespace, kms_cluster) (
+            kms_cluster_condition{type="RestartHeldBack", status="True", reason="EvictionRefused"}
+          )
+        for: 10s
+        labels: {severity: critical}
+        annotations:
+          summary: A wedged KMS pod cannot be evicted.
+          description: Kubernetes refuses to evict a pod of {{ $labels.namespace }}/{{ $labels.kms_cluster }} that is past the SLO.
+
+  - name: kms-keys
+    interval: 10s
+    rules:
+      - alert: KmsWrongDatabase
+        expr: max by (namespace, kms_cluster) (kms_keys_wrong_database) == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: A KMS is connected to a database that is not its own.
+          description: The database of {{ $labels.namespace }}/{{ $labels.kms_cluster }} lacks its tables or its master key.
+      - alert: KmsKeysDamaged
+        expr: max by (namespace, kms_cluster) (kms_keys_damaged) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Stored keys are damaged.
+          description: The database of {{ $labels.namespace }}/{{ $labels.kms_cluster }} has keys with duplicated or half-written rows.
+      - alert: KmsKeyWriteInDoubt
+        expr: |
+          sum by (namespace, kms_cluster, pod, operation) (
+            increase(kms_key_writes_total{outcome="in_doubt"}[15m])
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A key write could not be verified.
+          description: Pod {{ $labels.pod }} of {{ $labels.namespace }}/{{ $labels.kms_cluster }} could not verify a key {{ $labels.operation }}.
+      - alert: KmsKeyRowSetAside
+        # A new pod shows 0 until it has read the database, so an id that was known earlier is not news.
+        expr: |
+          max by (namespace, kms_cluster) (kms_keys_latest_set_aside_id)
+          > min by (namespace, kms_cluster) (min_over_time(kms_keys_latest_set_aside_id[15m]))
+          unless
+          max by (namespace, kms_cluster) (kms_keys_latest_set_aside_id)
+          <= max by (namespace, kms_cluster) (max_over_time(kms_keys_latest_set_aside_id[1h] offset 15m))
+        labels: {severity: warning}
+        annotations:
+          summary: A key's row was set aside.
+          description: The guard or a repair set row {{ printf "%.0f" $value }} aside in the database of {{ $labels.namespace }}/{{ $labels.kms_cluster }}.
+      - alert: KmsReplicaStale
+        # The gauge also runs while a JVM starts. An absent or wrong database has its own alert.
+        expr: |
+          max by (namespace, kms_cluster, pod) (
+            kms_keys_stale_seconds > 300 unless kms_keys_database_up == 0 unless kms_keys_wrong_database == 1
+          )
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: A KMS replica is not following its database.
+          description: Pod {{ $labels.pod }} of {{ $labels.namespace }}/{{ $labels.kms_cluster }} has been out of step with the database for over 5 minutes.
+      - alert: KmsJvmRestartStuck
+        expr: max by (namespace, kms_cluster, pod) (kms_keys_restart_needed) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A KMS that must restart to keep keys safe has not.
+          description: The JVM in pod {{ $labels.pod }} of {{ $labels.namespace }}/{{ $labels.kms_cluster }} has waited 10 minutes for its restart.
+      - alert: KmsGuardMissing
+        # Not the pods' gauge, which is also 0 before a pod has read the database.
+        expr: max by (namespace, kms_cluster) (kms_cluster_condition{type="DatabaseGuarded", status="False"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A KMS database has no guard.
+          description: Another writer could overwrite a key in the database of {{ $labels.namespace }}/{{ $labels.kms_cluster }}.
+
+  - name: kms-availability
+    interval: 10s
+    rules:
+      - alert: KmsNoReadyReplicas
+        # A cluster that has never served wakes nobody.
+        expr: |
+          max by (namespace, kms_cluster) (kms_cluster_replicas{state="ready"}) == 0
+          and on (namespace, kms_cluster) kms_cluster_replicas{state="wanted"} > 0
+          and on (namespace, kms_cluster) max_over_time(kms_cluster_replicas{state="ready"}[1d]) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A KMS is down.
+          description: No pod of {{ $labels.namespace }}/{{ $labels.kms_cluster }} is ready.
+      - alert: KmsTooFewReplicas
+        expr: |
+          max by (namespace, kms_cluster) (kms_cluster_replicas{state="ready"})
+          < max by (namespace, kms_cluster) (kms_cluster_replicas{state="wanted"})
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A KMS has fewer ready replicas than it should.
+          description: Some pods of {{ $labels.namespace }}/{{ $labels.kms_cluster }} have not been ready for 15 minutes.
+      - alert: KmsClusterStalled
+        expr: max by (namespace, kms_cluster, reason) (kms_cluster_condition{type="Stalled", status="True"})
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The operator cannot bring a KMS to its spec.
+          description: KmsCluster {{ $labels.namespace }}/{{ $labels.kms_cluster }} is stalled with reason {{ $labels.reason }}.
+
+  - name: kms-monitoring
+    interval: 10s
+    rules:
+      - alert: KmsAttachUnavailable
+        expr: max by (namespace, kms_cluster, pod) (kms_jvm_attach_up) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: A KMS's locks are not being watched.
+          description: The sidecar in pod {{ $labels.pod }} of {{ $labels.namespace }}/{{ $labels.kms_cluster }} gets no thread dumps.
+      - alert: KmsPodsNotScraped
+        # Every ready pod has two targets: the sidecar and the front.
+        expr: |
+          2 * max by (namespace, kms_cluster) (kms_cluster_replicas{state="ready"})
+          > (
+            sum by (namespace, kms_cluster) (up{job="kms"})
+            or 0 * max by (namespace, kms_cluster) (kms_cluster_replicas)
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: KMS pods are not being monitored.
+          description: Prometheus does not scrape both admin ports of every ready pod of {{ $labels.namespace }}/{{ $labels.kms_cluster }}.
+      - alert: KmsOperatorAbsent
+        expr: absent(up{job="kms-operator"} == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The KMS operator is gone from Prometheus.
+          description: No target of job kms-operator is up, so restarts and several KMS alerts may have stopped.
