@@ -8,7 +8,7 @@ metadata:
   namespace: kms
 spec:
   flavor: Ranger
-  image: ranger-kms:2.0.0 # The lab's. Build your own from ranger-kms-image/.
+  image: localhost/ranger-kms:2.0.0 # The lab's. Build your own from ranger-kms-image/.
   replicas: 2
   masterKeySecret: kms-master-key
   postgres:

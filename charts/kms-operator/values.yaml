@@ -1,12 +1,12 @@
-# The operator's image. An empty tag means the chart's appVersion.
+# The operator's image; the default is the name that `make images` gives it. An empty tag means the chart's appVersion.
 image:
-  repository: kms-operator
+  repository: localhost/kms-operator
   tag: ""
   pullPolicy: IfNotPresent
 
 # The image that runs beside each KMS.
 sidecarImage:
-  repository: kms-sidecar
+  repository: localhost/kms-sidecar
   tag: ""
 
 # For the operator's image. A KmsCluster has its own spec.imagePullSecrets.

@@ -8,10 +8,10 @@ java_sources=$(cd "$(dirname "$0")/../java" && pwd)
 
 commands=(conntrack:conntrack curl:curl gcc:gcc ip:iproute2 iptables:iptables mvn:maven nft:nftables
   nsenter:util-linux runc:runc shellcheck:shellcheck)
-servers=(busybox-static containerd containernetworking-plugins etcd-server prometheus
-  prometheus-alertmanager)
+servers=(busybox-static containerd containernetworking-plugins etcd-server prometheus-alertmanager)
+# Debian's Prometheus cannot discover pods.
 conda=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm=4 coredns
-  postgresql=16)
+  postgresql=16 prometheus)
 
 fail() {
   echo "error: $*" >&2

@@ -1,1 +1,93 @@
+//! The lab: a real Kubernetes node, with PostgreSQL and ZooKeeper behind a firewall that forgets.
+//!
+//! Everything here panics with a message rather than returning errors, so that a scenario reads as
+//! a story.
 
+pub mod cluster;
+pub mod firewall;
+pub mod hadoop;
+pub mod images;
+pub mod kms;
+pub mod kubectl;
+pub mod ledger;
+mod node;
+pub mod pod;
+pub mod postgres;
+pub mod prometheus;
+pub mod sandbox;
+pub mod shell;
+pub mod tripwire;
+pub mod unguarded;
+pub mod wait;
+pub mod zookeeper;
+
+use std::{sync::OnceLock, time::Instant};
+
+use self::{
+    firewall::Firewall, kubectl::kubectl, postgres::Postgres, prometheus::Prometheus, shell::Run as _,
+    tripwire::Tripwire, zookeeper::ZooKeeper,
+};
+
+/// Where the clusters live, as in `examples/`.
+pub const NAMESPACE: &str = "kms";
+pub const OPERATOR_NAMESPACE: &str = "kms-operator";
+pub const MASTER_PASSWORD: &str = "master <&> 'password'";
+
+pub struct Lab {
+    pub firewall: Firewall,
+    pub postgres: Postgres,
+    pub zookeeper: ZooKeeper,
+    pub tripwire: Tripwire,
+    /// The KMS under test.
+    pub image: String,
+    prometheus: OnceLock<Prometheus>,
+}
+
+impl Lab {
+    /// Call after `sandbox::enter`. `KMS_LAB_IMAGE` names an image archive to use instead of Ranger 2.0.0.
+    pub fn start() -> Self {
+        let began = Instant::now();
+        progress("starting the firewall, PostgreSQL and ZooKeeper");
+        node::make_network();
+        let firewall = Firewall::start();
+        let (zookeeper, postgres) = (ZooKeeper::start(), Postgres::start());
+        progress("starting Kubernetes");
+        node::start();
+        let image = std::env::var_os("KMS_LAB_IMAGE").filter(|archive| !archive.is_empty());
+        let image = image.map_or_else(|| images::RANGER.to_owned(), |archive| node::import(archive.as_ref()));
+        progress("installing the chart");
+        kubectl(&["create", "namespace", OPERATOR_NAMESPACE]).output_text();
+        kubectl(&["label", "namespace", OPERATOR_NAMESPACE, "pod-security.kubernetes.io/enforce=restricted"])
+            .output_text();
+        kubectl::helm(&["install", "kms-operator", "charts/kms-operator", "--wait", "--timeout=90s"])
+            .output_text();
+        kubectl(&["apply", "-f", "examples/00-namespace.yaml"]).output_text();
+        kubectl::secret("kms-master-key", &[("password", MASTER_PASSWORD)]);
+        kubectl::secret("kms-db", &[("username", postgres::USER), ("password", postgres::PASSWORD)]);
+        progress(&format!("the lab is up after {:.0?}", began.elapsed()));
+        Self {
+            firewall,
+            postgres,
+            zookeeper,
+            tripwire: Tripwire::start(),
+            image,
+            prometheus: OnceLock::new(),
+        }
+    }
+
+    /// Started on first use, with the chart's monitors and rules.
+    pub fn prometheus(&self) -> &Prometheus {
+        self.prometheus.get_or_init(Prometheus::start)
+    }
+
+    /// Undoes every fault, so that one failed scenario does not fail the next.
+    pub fn heal(&self) {
+        self.firewall.heal();
+        self.tripwire.disarm();
+        self.zookeeper.thaw();
+    }
+}
+
+pub fn progress(step: &str) {
+    eprintln!("==> {step}");
+}

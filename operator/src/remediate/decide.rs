@@ -142,7 +142,9 @@ fn shared_cause(breaching: &[&ObservedPod]) -> Option<String> {
         database.or_else(|| {
             let server = pod.waiting_on()?;
             let verdict = pod.slowest_session(server).map(|session| session.verdict);
-            let slow = matches!(verdict, Some(Verdict::Slow | Verdict::BackPressure | Verdict::PathDown));
+            // The front has just had a prompt answer from PostgreSQL, so one silent session is this pod's own.
+            let slow = verdict == Some(Verdict::PathDown)
+                || verdict == Some(Verdict::Slow) && server != Protocol::Postgres;
             let several = breaching.iter().filter(|other| other.waiting_on() == Some(server)).count() > 1;
             pod.outage(server)
                 .or_else(|| (slow || several).then(|| format!("{} is not replying", server.product())))

@@ -85,13 +85,13 @@ fn a_shared_cause_restarts_nothing() {
     no_database.front.as_mut().unwrap().keys.as_mut().unwrap().unreachable = Some("down".into());
     let mut no_zookeeper = stuck_on("b", Activity::WaitingOnZooKeeper);
     no_zookeeper.sidecar.as_mut().unwrap().peers.push(zookeeper_peer("zk:1", Some("silent")));
-    let mut slow_database = stuck_on("b", Activity::ReadingPostgres);
-    let slow = Session { protocol: Protocol::Postgres, verdict: Verdict::Slow, ..Default::default() };
-    slow_database.sidecar.as_mut().unwrap().sessions.push(slow);
+    let mut slow_zookeeper = stuck_on("b", Activity::WaitingOnZooKeeper);
+    let slow = Session { protocol: Protocol::ZooKeeper, verdict: Verdict::Slow, ..Default::default() };
+    slow_zookeeper.sidecar.as_mut().unwrap().sessions.push(slow);
     for pods in [
         vec![healthy("a"), no_database],
         vec![healthy("a"), no_zookeeper],
-        vec![healthy("a"), slow_database],
+        vec![healthy("a"), slow_zookeeper],
         vec![
             healthy("a"),
             stuck_on("b", Activity::ReadingPostgres),

@@ -23,6 +23,8 @@ use crate::{
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+/// At this pace a write would hold the JVM's lock for its whole timeout, so writes are shed.
+const SLOW_DATABASE: Duration = Duration::from_secs(1);
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(5);
 const READ_TABLE_DEADLINE: Duration = Duration::from_secs(20);
 const FIRST_START_PERMIT: Duration = Duration::from_secs(5);
@@ -53,6 +55,7 @@ pub struct Follower {
     /// The server's transaction snapshot when nothing was left to do.
     settled_pulse: Option<String>,
     settled_signature: Option<String>,
+    was_slow: bool,
 }
 
 impl KeySafety {
@@ -72,7 +75,7 @@ impl KeySafety {
 
 impl Follower {
     pub fn new(keys: Arc<KeySafety>, database: Database) -> Self {
-        Self { keys, database, settled_pulse: None, settled_signature: None }
+        Self { keys, database, settled_pulse: None, settled_signature: None, was_slow: false }
     }
 
     pub async fn run(mut self, passes: watch::Sender<LatestPass>) {
@@ -123,7 +126,13 @@ impl Follower {
 
     async fn pass(&mut self) -> Result<(), Setback> {
         let settled_pulse = self.settled_pulse.take();
+        let asked = Instant::now();
         let pulse = self.pulse().await?;
+        // One slow answer may be a dropped flow being reset.
+        let slow = asked.elapsed() > SLOW_DATABASE;
+        if std::mem::replace(&mut self.was_slow, slow) && slow {
+            return Err(DbError::TimedOut(SLOW_DATABASE).into());
+        }
         let busy = {
             let view = self.keys.view();
             view.needs_reading() || view.jvm.restart_reason().is_some()

@@ -1,0 +1,46 @@
+# Every target but `crds` needs root on Debian: see docs/testing.md.
+TOOLS := $(or $(KMS_LAB_TOOLS),/var/cache/kms-operator-lab)
+export PATH := $(PATH):$(TOOLS)/conda/bin:$(TOOLS)/debian/usr/bin
+
+.PHONY: demo test lint scenarios conformance bench images crds install build
+.NOTPARALLEL:
+
+# KEEP=1 leaves the cluster up.
+demo: build
+	cargo run --locked -q -p kms-lab --bin demo -- $(if $(KEEP),--keep)
+
+test: lint
+	cargo test --locked
+	$(MAKE) --no-print-directory scenarios
+
+lint: install
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	shellcheck .ci/run tests/scripts/*.sh examples/*/*.sh
+	helm lint --strict charts/kms-operator
+	promtool test rules tests/alerts/*.yaml
+
+# ONLY=firewall,keys runs the scenarios whose names contain one of those.
+scenarios: build
+	cargo test --locked -p kms-lab --test scenarios -- $(ONLY)
+
+# IMAGE is an image archive, or the name of an image that Docker has.
+conformance: build
+	tests/scripts/conformance.sh '$(IMAGE)'
+
+bench: build
+	cargo run --locked -q -p kms-lab --bin bench -- $(ONLY)
+
+images: build
+	cargo run --locked -q -p kms-lab --bin images
+
+crds:
+	cargo run --locked -q --bin kms-operator -- crd > crds/kmsclusters.yaml
+	cp crds/kmsclusters.yaml charts/kms-operator/files/
+
+install:
+	@tests/scripts/install.sh
+
+build: install
+	cargo build --locked --release
+	cargo build --locked -p kms-lab

@@ -1,0 +1,7 @@
+//! `make images`.
+
+fn main() {
+    for archive in kms_lab::images::build() {
+        println!("{}", archive.display());
+    }
+}

@@ -1,0 +1,229 @@
+//! A `KmsCluster` with a database and a ledger of its own.
+
+use std::{fs, sync::Arc};
+
+use serde_json::{Value, json};
+
+use crate::{
+    Lab,
+    kms::Kms,
+    kubectl::{self, kubectl, text, yaml},
+    ledger::Ledger,
+    pod::Pod,
+    sandbox,
+    shell::{Run as _, repository},
+    wait,
+};
+
+/// Spec changes for `Lab::cluster`.
+pub const THROUGH_TRIPWIRE: &str = "postgres: {hosts: ['db.example.com:6543']}";
+pub const LATER_RANGER: &str = "image: localhost/later-ranger:lab";
+
+/// Deleted when dropped.
+pub struct Cluster<'a> {
+    lab: &'a Lab,
+    pub name: String,
+    pub ledger: Arc<Ledger>,
+    image: String,
+}
+
+impl Lab {
+    /// The example, on a new database of the same name, with YAML changes to its spec. Waits until it is ready.
+    pub fn cluster(&self, name: &str, changes: &[&str]) -> Cluster<'_> {
+        self.postgres.create_database(name);
+        let cluster = self.apply_cluster(name, changes);
+        cluster.wait_ready();
+        cluster
+    }
+
+    /// Makes no database, and does not wait.
+    pub fn apply_cluster(&self, name: &str, changes: &[&str]) -> Cluster<'_> {
+        let manifest = self.manifest(name, changes);
+        kubectl::apply(&manifest);
+        Cluster {
+            lab: self,
+            name: name.to_owned(),
+            ledger: Arc::default(),
+            image: text(&manifest["spec"]["image"]),
+        }
+    }
+
+    pub fn manifest(&self, name: &str, changes: &[&str]) -> Value {
+        let mut manifest =
+            yaml(&fs::read_to_string(repository().join("examples/kmscluster.yaml")).expect("the example"));
+        let own = json!({"metadata": {"name": name}, "spec": {"image": self.image, "postgres": {"database": name}}});
+        kubectl::merge(&mut manifest, own);
+        for change in changes {
+            kubectl::merge(&mut manifest["spec"], yaml(change));
+        }
+        manifest
+    }
+
+    /// A handle on a cluster that was applied by other means.
+    pub fn adopt(&self, name: &str) -> Cluster<'_> {
+        Cluster { lab: self, name: name.to_owned(), ledger: Arc::default(), image: self.image.clone() }
+    }
+}
+
+impl Cluster<'_> {
+    pub fn edit(&self, change: &str) {
+        kubectl(&[
+            "patch",
+            "kms",
+            &self.name,
+            "--type=merge",
+            "-p",
+            &json!({"spec": yaml(change)}).to_string(),
+        ])
+        .output_text();
+    }
+
+    pub fn resource(&self) -> Value {
+        kubectl::get(&["kms", &self.name])
+    }
+
+    /// `Null` if it is absent, or describes an earlier spec.
+    pub fn condition(&self, kind: &str) -> Value {
+        let resource = self.resource();
+        let mut conditions = resource["status"]["conditions"].as_array().into_iter().flatten();
+        let current =
+            |c: &&Value| c["type"] == kind && c["observedGeneration"] == resource["metadata"]["generation"];
+        conditions.find(current).cloned().unwrap_or_default()
+    }
+
+    /// Returns its message.
+    #[track_caller]
+    pub fn wait_condition(&self, kind: &str, reason: &str) -> String {
+        wait::until_ok(&format!("{} is {kind} for the reason {reason}", self.name), || {
+            let condition = self.condition(kind);
+            if condition["reason"] == reason {
+                Ok(text(&condition["message"]))
+            } else {
+                Err(self.resource()["status"].to_string())
+            }
+        })
+    }
+
+    /// Until every pod serves and no old one is left.
+    #[track_caller]
+    pub fn wait_ready(&self) {
+        self.wait_condition("Ready", "Serving");
+        wait::until("every pod serves", || self.pods().iter().all(Pod::is_serving));
+    }
+
+    /// Not those that are stopping.
+    pub fn pods(&self) -> Vec<Pod> {
+        let mut pods = kubectl::list(&["pods", "-l", &self.selector()]);
+        pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
+        pods.iter().map(|pod| Pod::new(pod, &self.ledger)).collect()
+    }
+
+    #[track_caller]
+    pub fn replicas<const N: usize>(&self) -> [Pod; N] {
+        self.pods()
+            .try_into()
+            .unwrap_or_else(|pods: Vec<_>| panic!("{} has {} pods, not {N}", self.name, pods.len()))
+    }
+
+    pub fn pod_names(&self) -> Vec<String> {
+        self.pods().into_iter().map(|pod| pod.name).collect()
+    }
+
+    pub fn selector(&self) -> String {
+        format!("app.kubernetes.io/instance={}", self.name)
+    }
+
+    /// Through the Service.
+    pub fn kms(&self) -> Kms {
+        let address = text(&kubectl::get(&["service", &self.name])["spec"]["clusterIP"]);
+        let kms = Kms::new(format!("{address}:9600"), &self.ledger);
+        wait::until_ok("the Service has a pod behind it", || kms.login());
+        kms
+    }
+
+    /// The messages of its Events with one reason.
+    pub fn events(&self, reason: &str) -> Vec<String> {
+        let fields =
+            format!("involvedObject.name={},involvedObject.kind=KmsCluster,reason={reason}", self.name);
+        kubectl::list(&["events", "--field-selector", &fields])
+            .iter()
+            .map(|event| text(&event["message"]))
+            .collect()
+    }
+
+    /// How many evictions the API server has granted the operator.
+    pub fn evictions(&self) -> usize {
+        let granted = |write: &Value| {
+            write["objectRef"]["subresource"] == "eviction"
+                && text(&write["objectRef"]["name"]).starts_with(&self.name)
+                && write["responseStatus"]["code"] == 201
+        };
+        let pods: std::collections::BTreeSet<_> = kubectl::operator_writes()
+            .into_iter()
+            .filter(granted)
+            .map(|write| text(&write["objectRef"]["name"]))
+            .collect();
+        pods.len()
+    }
+
+    #[track_caller]
+    pub fn sql(&self, sql: &str) -> Vec<String> {
+        self.lab.postgres.sql(&self.name, sql)
+    }
+
+    /// The aliases of one key's rows.
+    pub fn rows(&self, key: &str) -> Vec<String> {
+        self.sql(&format!(
+            "SELECT kms_alias FROM ranger_keystore WHERE split_part(kms_alias, '@', 1) = '{key}' ORDER BY 1"
+        ))
+    }
+
+    /// Checks the promise on a fresh server, and that no secret reached a log or an Event.
+    #[track_caller]
+    pub fn audit(&self) {
+        self.lab.heal();
+        let fresh = self.lab.unguarded_from(
+            &self.image,
+            &format!("{}-fresh", self.name),
+            &self.name,
+            &Arc::default(),
+        );
+        assert_eq!(self.ledger.losses(&fresh.kms), Vec::<String>::new(), "keys were lost");
+        let logs =
+            kubectl(&["logs", "-l", &self.selector(), "--all-containers", "--tail=-1", "--ignore-errors"])
+                .attempt("");
+        let said = logs.unwrap_or_default()
+            + &kubectl(&["get", "events,kms,configmaps", "-o", "yaml"]).output_text();
+        for secret in [crate::MASTER_PASSWORD.to_owned(), crate::postgres::PASSWORD.to_owned()]
+            .into_iter()
+            .chain(self.ledger.plaintexts())
+        {
+            assert!(!said.contains(&secret), "a secret was logged");
+        }
+    }
+}
+
+impl Drop for Cluster<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let described = kubectl(&["describe", "kms,pods"]).attempt("").unwrap_or_default();
+            let logs = kubectl(&[
+                "logs",
+                "-l",
+                &self.selector(),
+                "--all-containers",
+                "--prefix",
+                "--tail=300",
+                "--ignore-errors",
+            ])
+            .attempt("");
+            let _ = fs::write(
+                sandbox::logs().join(format!("{}.txt", self.name)),
+                described + &logs.unwrap_or_else(|error| error),
+            );
+        }
+        let _ = kubectl(&["delete", "kms,deployment", &self.name, "--ignore-not-found"]).attempt("");
+        let _ = kubectl(&["delete", "pods", "-l", &self.selector(), "--grace-period=1", "--wait=false"])
+            .attempt("");
+    }
+}

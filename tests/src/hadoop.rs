@@ -1,0 +1,133 @@
+//! Hadoop's own KMS client, in a JVM on the node.
+
+use std::{
+    fs::File,
+    io::{BufRead as _, BufReader, Write as _},
+    process::{Child, ChildStdout, Stdio},
+    time::Duration,
+};
+
+use crate::{
+    kms::{DataKey, Kms},
+    sandbox,
+    shell::{command, tool},
+    wait,
+};
+
+/// What the docs tell users to set.
+const PUBLISHED_SETTING: &str = "hadoop.security.kms.client.failover.max.retries=10";
+
+pub struct Hadoop {
+    kms: Kms,
+    process: Child,
+    answers: BufReader<ChildStdout>,
+}
+
+/// Of the decrypt load, since they were last taken.
+#[derive(Debug, Default)]
+pub struct Figures {
+    pub succeeded: u64,
+    pub failed: u64,
+    /// Requests that have been waiting for over a second, and still are.
+    pub hanging: u64,
+    /// The longest that one decrypt took, or has taken so far.
+    pub stall: Duration,
+    pub first_error: String,
+}
+
+impl Hadoop {
+    pub fn new(kms: &Kms) -> Self {
+        Self::with_settings(kms, &[PUBLISHED_SETTING])
+    }
+
+    pub fn with_settings(kms: &Kms, settings: &[&str]) -> Self {
+        let class_path = format!("{0}/classes:{0}/lib/*", tool("client").display());
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(sandbox::logs().join("hadoop-client.log"))
+            .expect("a log file");
+        let options = [
+            "-Xmx256m",
+            "-XX:+UseSerialGC",
+            "-XX:TieredStopAtLevel=1",
+            "-XX:-UsePerfData",
+            "-Dhttp.maxConnections=16",
+        ];
+        let mut java = command(tool("java8/bin/java"), &options);
+        java.args(["-cp", &class_path, "KmsClient", &format!("kms://http@{}/kms", kms.address)])
+            .args(settings);
+        let mut process =
+            java.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn().expect("Java 8");
+        Self { kms: kms.clone(), answers: BufReader::new(process.stdout.take().expect("piped")), process }
+    }
+
+    /// Sends `USER COMMAND ARGUMENT...`, as `KmsClient.java` takes it.
+    pub fn run(&mut self, line: &str) -> Result<String, String> {
+        writeln!(self.process.stdin.as_mut().expect("piped"), "{line}").expect("the client is running");
+        let mut answer = String::new();
+        self.answers.read_line(&mut answer).expect("the client is running");
+        answer.strip_prefix("ok ").map(|rest| rest.trim().to_owned()).ok_or(answer)
+    }
+
+    pub fn create(&mut self, key: &str) -> Result<String, String> {
+        self.run(&format!("admin create {key}")).map(|version| self.kms.ledger.acknowledged(version))
+    }
+
+    pub fn roll(&mut self, key: &str) -> Result<String, String> {
+        self.run(&format!("admin roll {key}")).map(|version| self.kms.ledger.acknowledged(version))
+    }
+
+    /// Decrypts in eight threads from now on. Returns once they are warm, with the figures at zero.
+    pub fn start_decrypting(&mut self, data_key: &DataKey) {
+        let DataKey { version, iv, material, plaintext } = data_key;
+        let plaintext = plaintext.as_ref().expect("a data key whose bytes are known");
+        self.run(&format!("alice load {version} {iv} {material} {plaintext}")).expect("the load starts");
+        self.after_decrypts(200).assert_none_failed();
+    }
+
+    pub fn figures(&mut self) -> Figures {
+        let answer = self.run("alice figures").expect("a load is running");
+        let mut words = answer.splitn(5, ' ');
+        let [succeeded, failed, hanging, millis] =
+            [(); 4].map(|()| words.next().and_then(|word| word.parse().ok()).expect("a number"));
+        Figures {
+            succeeded,
+            failed,
+            hanging,
+            stall: Duration::from_millis(millis),
+            first_error: words.collect(),
+        }
+    }
+
+    /// The figures so far, once this many more decrypts have ended.
+    #[track_caller]
+    pub fn after_decrypts(&mut self, count: u64) -> Figures {
+        let mut total = self.figures();
+        let target = total.succeeded + total.failed + count;
+        wait::until("decrypts go on", || {
+            let more = self.figures();
+            (total.succeeded, total.failed) = (total.succeeded + more.succeeded, total.failed + more.failed);
+            (total.hanging, total.stall) = (more.hanging, total.stall.max(more.stall));
+            if total.first_error.is_empty() {
+                total.first_error = more.first_error;
+            }
+            total.succeeded + total.failed >= target
+        });
+        total
+    }
+}
+
+impl Figures {
+    #[track_caller]
+    pub fn assert_none_failed(&self) {
+        assert!(self.failed == 0 && self.succeeded > 0, "{self:?}");
+    }
+}
+
+impl Drop for Hadoop {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}

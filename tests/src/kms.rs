@@ -1,0 +1,199 @@
+//! The KMS's REST API, with no retries. Whatever it acknowledges or hands out goes into the ledger.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use serde_json::{Value, json};
+use ureq::{Agent, http::Request};
+
+use crate::{kubectl::text, ledger::Ledger};
+
+/// Status 0 means that no answer came.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub status: u16,
+    pub body: String,
+}
+
+impl Failure {
+    pub fn is_retryable(&self) -> bool {
+        self.status == 0 || self.status == 503 && self.body.contains("StandbyException")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DataKey {
+    pub version: String,
+    pub iv: String,
+    pub material: String,
+    /// As the server that issued it decrypted it at once, if it did.
+    pub plaintext: Option<String>,
+}
+
+#[derive(Clone)]
+pub struct Kms {
+    pub address: String,
+    pub ledger: Arc<Ledger>,
+    agent: Agent,
+}
+
+fn agent(deadline: Duration) -> Agent {
+    // A new connection each time, as a Service then picks a pod each time.
+    let config = Agent::config_builder().proxy(None).http_status_as_error(false).max_idle_connections(0);
+    config.timeout_connect(Some(Duration::from_secs(2))).timeout_global(Some(deadline)).build().into()
+}
+
+fn send(agent: &Agent, request: Request<String>) -> Result<String, Failure> {
+    let no_answer = |error: ureq::Error| Failure { status: 0, body: error.to_string() };
+    let mut response = agent.run(request).map_err(no_answer)?;
+    let body = response.body_mut().read_to_string().map_err(no_answer)?;
+    if response.status().is_success() {
+        Ok(body)
+    } else {
+        Err(Failure { status: response.status().as_u16(), body })
+    }
+}
+
+pub fn http_get(url: &str) -> Result<String, Failure> {
+    let request = Request::get(url)
+        .body(String::new())
+        .map_err(|error| Failure { status: 0, body: error.to_string() })?;
+    send(&agent(Duration::from_secs(3)), request)
+}
+
+impl Kms {
+    pub fn new(address: String, ledger: &Arc<Ledger>) -> Self {
+        Self { address, ledger: ledger.clone(), agent: agent(Duration::from_secs(60)) }
+    }
+
+    /// A client that hangs up after this long.
+    pub fn impatient(&self, patience: Duration) -> Self {
+        Self { agent: agent(patience), ..self.clone() }
+    }
+
+    /// `path` follows `/kms/v1/`.
+    pub fn call(&self, user: &str, method: &str, path: &str, body: &Value) -> Result<Value, Failure> {
+        let url = format!(
+            "http://{}/kms/v1/{path}{}user.name={user}",
+            self.address,
+            if path.contains('?') { '&' } else { '?' }
+        );
+        let request = Request::builder().method(method).uri(url).header("Content-Type", "application/json");
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let answer = send(&self.agent, request.body(body).expect("a well-formed request"))?;
+        Ok(serde_json::from_str(&answer).unwrap_or_default())
+    }
+
+    pub fn login(&self) -> Result<Value, Failure> {
+        self.call("alice", "GET", "keys/metadata", &Value::Null)
+    }
+
+    /// Returns the version's name.
+    pub fn create(&self, key: &str) -> Result<String, Failure> {
+        self.create_with(&json!({"name": key}))
+    }
+
+    pub fn create_with(&self, fields: &Value) -> Result<String, Failure> {
+        self.call("admin", "POST", "keys", fields)
+            .map(|created| self.ledger.acknowledged(text(&created["versionName"])))
+    }
+
+    pub fn roll(&self, key: &str) -> Result<String, Failure> {
+        self.call("admin", "POST", &format!("key/{key}"), &json!({}))
+            .map(|rolled| self.ledger.acknowledged(text(&rolled["versionName"])))
+    }
+
+    pub fn delete(&self, key: &str) -> Result<(), Failure> {
+        self.call("admin", "DELETE", &format!("key/{key}"), &Value::Null).map(|_| self.ledger.deleted(key))
+    }
+
+    pub fn names(&self) -> Result<Vec<String>, Failure> {
+        let names = self.call("admin", "GET", "keys/names", &Value::Null)?;
+        Ok(names.as_array().into_iter().flatten().map(text).collect())
+    }
+
+    pub fn generate(&self, key: &str) -> Result<DataKey, Failure> {
+        let life = self.ledger.life_of(key);
+        let issued = &self.call("hdfs", "GET", &format!("key/{key}/_eek?eek_op=generate"), &Value::Null)?[0];
+        let material = text(&issued["encryptedKeyVersion"]["material"]);
+        let mut data_key = DataKey {
+            version: text(&issued["versionName"]),
+            iv: text(&issued["iv"]),
+            material,
+            plaintext: None,
+        };
+        data_key.plaintext = self.decrypt(&data_key).ok();
+        self.ledger.handed_out(life, &data_key);
+        Ok(data_key)
+    }
+
+    pub fn decrypt(&self, data_key: &DataKey) -> Result<String, Failure> {
+        let DataKey { version, iv, material, .. } = data_key;
+        let body = json!({"name": version.split('@').next(), "iv": iv, "material": material});
+        Ok(text(
+            &self.call("alice", "POST", &format!("keyversion/{version}/_eek?eek_op=decrypt"), &body)?["material"],
+        ))
+    }
+
+    /// Creates a key and takes one data key under it.
+    #[track_caller]
+    pub fn seed(&self, key: &str) -> DataKey {
+        self.create(key).expect("the key is created");
+        self.generate(key).expect("a data key is issued")
+    }
+
+    #[track_caller]
+    pub fn assert_decrypts(&self, data_key: &DataKey) {
+        assert_eq!(
+            Some(self.decrypt(data_key).expect("it decrypts")),
+            data_key.plaintext,
+            "{}",
+            data_key.version
+        );
+    }
+}
+
+/// Runs `work` while each server is asked for data keys under `key`, whether it exists yet or not.
+pub fn under_generate_load<T>(servers: &[&Kms], key: &str, work: impl FnOnce() -> T) -> T {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let stopped = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let _stop = Stop(&stopped);
+        for server in servers {
+            let (server, stopped) = (server.impatient(Duration::from_secs(5)), &stopped);
+            scope.spawn(move || {
+                while !stopped.load(Ordering::Relaxed) {
+                    let pause = if server.generate(key).is_ok() { 15 } else { 40 };
+                    std::thread::sleep(Duration::from_millis(pause));
+                }
+            });
+        }
+        work()
+    })
+}
+
+/// Runs `work` on each item at the same moment.
+pub fn at_once<I: Sync, T: Send>(items: &[I], work: impl Fn(&I) -> T + Sync) -> Vec<T> {
+    let start = std::sync::Barrier::new(items.len());
+    std::thread::scope(|scope| {
+        let (start, work) = (&start, &work);
+        let spawn = |item| {
+            scope.spawn(move || {
+                start.wait();
+                work(item)
+            })
+        };
+        let threads: Vec<_> = items.iter().map(spawn).collect();
+        threads.into_iter().map(|thread| thread.join().expect("it finishes")).collect()
+    })
+}

@@ -1,0 +1,93 @@
+//! Checks the promise: every acknowledged key is usable on a fresh server, and every data key ever
+//! handed out decrypts there to the same bytes, unless its key was deleted afterwards.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use parking_lot::Mutex;
+
+use crate::kms::{DataKey, Kms};
+
+#[derive(Default)]
+pub struct Ledger(Mutex<BTreeMap<String, Account>>);
+
+#[derive(Default)]
+struct Account {
+    /// Goes up at each delete, and at the create that follows one.
+    life: u32,
+    deleted: bool,
+    acknowledged: Vec<String>,
+    data_keys: Vec<DataKey>,
+}
+
+fn key_of(name: &str) -> String {
+    name.split('@').next().unwrap_or_default().to_lowercase()
+}
+
+impl Ledger {
+    pub fn acknowledged(&self, version: String) -> String {
+        let mut accounts = self.0.lock();
+        let account = accounts.entry(key_of(&version)).or_default();
+        account.life += u32::from(std::mem::take(&mut account.deleted));
+        account.acknowledged.push(version.to_lowercase());
+        version
+    }
+
+    pub fn deleted(&self, key: &str) {
+        let mut accounts = self.0.lock();
+        let account = accounts.entry(key_of(key)).or_default();
+        *account = Account { life: account.life + 1, deleted: true, ..Default::default() };
+    }
+
+    pub fn life_of(&self, key: &str) -> u32 {
+        self.0.lock().get(&key_of(key)).map_or(0, |account| account.life)
+    }
+
+    /// `life` is from before the request was sent: one that straddles a delete is promised nothing.
+    pub fn handed_out(&self, life: u32, data_key: &DataKey) {
+        let mut accounts = self.0.lock();
+        let account = accounts.entry(key_of(&data_key.version)).or_default();
+        if account.life == life && !account.deleted {
+            account.data_keys.push(data_key.clone());
+        }
+    }
+
+    /// A few of them, to look for in logs.
+    pub fn plaintexts(&self) -> Vec<String> {
+        self.0.lock().values().filter_map(|account| account.data_keys.first()?.plaintext.clone()).collect()
+    }
+
+    /// Each way in which a server breaks the promise. Bytes are compared, since a lost key usually
+    /// decrypts with status 200.
+    pub fn losses(&self, fresh: &Kms) -> Vec<String> {
+        let accounts = std::mem::take(&mut *self.0.lock());
+        assert!(
+            accounts.values().any(|account| !account.acknowledged.is_empty()),
+            "the ledger has nothing to check"
+        );
+        let mut losses = BTreeSet::new();
+        for (key, account) in accounts.iter().filter(|(_, account)| !account.deleted) {
+            let probe = fresh.generate(key);
+            for (index, version) in account.acknowledged.iter().enumerate() {
+                let usable = probe.as_ref().is_ok_and(|probe| {
+                    fresh.decrypt(&DataKey { version: version.clone(), ..probe.clone() }).is_ok()
+                });
+                if !usable {
+                    losses.insert(format!("{version} was acknowledged and is not usable"));
+                } else if account.acknowledged[..index].contains(version) {
+                    losses.insert(format!("{version} was acknowledged to two writers"));
+                }
+            }
+            for data_key in &account.data_keys {
+                let now = fresh.decrypt(data_key).ok();
+                if now.is_none() || data_key.plaintext.is_some() && now != data_key.plaintext {
+                    losses.insert(format!(
+                        "a data key under {} no longer decrypts to its bytes",
+                        data_key.version
+                    ));
+                }
+            }
+        }
+        *self.0.lock() = accounts;
+        losses.into_iter().collect()
+    }
+}

@@ -1,0 +1,124 @@
+//! One Kubernetes node, in the lab's own network namespace, which has no route out.
+
+use std::{fs, path::Path};
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+use crate::{
+    firewall::SERVERS,
+    images,
+    kubectl::kubectl,
+    sandbox::{self, path},
+    shell::{Run as _, command, line, repository, tool, write},
+    wait,
+};
+
+const NODE: &str = "10.77.0.1";
+const SERVICES: &str = "10.78.0.0/24";
+
+pub fn make_network() {
+    for step in [
+        "ip link set lo up",
+        // Fixed, or it would change with each pod and stall the others' traffic.
+        "ip link add pods address 02:00:00:00:00:01 type bridge",
+        &format!("ip address add {NODE}/22 dev pods"),
+        "ip link set pods up",
+        &format!("ip route add {SERVICES} dev pods"),
+    ] {
+        line(step).output_text();
+    }
+    fs::write("/proc/sys/net/ipv4/ip_forward", "1").expect("a setting of our own network namespace");
+}
+
+/// Copies `tests/config/NAME` into the lab's directory, filling in its paths.
+pub fn configure(name: &str, destination: &str) -> String {
+    let text =
+        fs::read_to_string(repository().join("tests/config").join(name)).expect("one of the lab's files");
+    let shown = |path: &Path| path.display().to_string().trim_end_matches('/').to_owned();
+    let text = text.replace("@LAB@", &shown(&path(""))).replace("@TOOLS@", &shown(&tool("")));
+    shown(&write(
+        destination,
+        text.replace("@LOGS@", &shown(&sandbox::logs())).replace("@CGROUP@", &sandbox::cgroup()),
+    ))
+}
+
+pub fn start() {
+    let lab = path("").display().to_string();
+    let start = |name: &str, arguments: String| line(&format!("{name} {arguments}")).daemon(name).detach();
+    make_certificates().expect("certificates");
+    write("pki/tokens.csv", "lab,admin,admin,system:masters\n");
+    write("hosts", format!("{SERVERS} db.example.com zk-0.example.com\n"));
+    configure("cni.conflist", "cni/lab.conflist");
+    let kubeconfig = format!("--kubeconfig={}", configure("kubeconfig.yaml", "kubeconfig"));
+
+    start("containerd", format!("--config={}", configure("containerd.toml", "containerd.toml")));
+    // In memory: its writes would otherwise wait behind every image import.
+    start("etcd", "--data-dir=/run/etcd".to_owned());
+    start(
+        "kube-apiserver",
+        format!(
+            "--etcd-servers=http://127.0.0.1:2379 --advertise-address={NODE} --service-cluster-ip-range={SERVICES} \
+             --tls-cert-file={lab}pki/server.crt --tls-private-key-file={lab}pki/server.key \
+             --token-auth-file={lab}pki/tokens.csv --authorization-mode=RBAC --service-account-issuer=lab \
+             --service-account-key-file={lab}pki/accounts.pub --service-account-signing-key-file={lab}pki/accounts.key \
+             --kubelet-preferred-address-types=InternalIP --enable-admission-plugins=OwnerReferencesPermissionEnforcement \
+             --audit-policy-file={} --audit-log-path={lab}operator-writes.log",
+            configure("audit.yaml", "audit.yaml")
+        ),
+    );
+    wait::until_ok("containerd answers", || line("ctr version").attempt(""));
+    for archive in fs::read_dir(images::directory()).expect("the images are built").flatten() {
+        import(&archive.path());
+    }
+    wait::until_ok("the API server is ready", || kubectl(&["get", "--raw=/readyz"]).attempt(""));
+
+    let alone = format!("{kubeconfig} --leader-elect=false --secure-port=0");
+    start(
+        "kubelet",
+        format!(
+            "{kubeconfig} --config={} --node-ip={NODE} --hostname-override=lab",
+            configure("kubelet.yaml", "kubelet.yaml")
+        ),
+    );
+    start(
+        "kube-controller-manager",
+        format!(
+            "{alone} --root-ca-file={lab}pki/ca.crt --service-account-private-key-file={lab}pki/accounts.key"
+        ),
+    );
+    start("kube-scheduler", alone);
+    start(
+        "kube-proxy",
+        format!(
+            "{kubeconfig} --hostname-override=lab --proxy-mode=iptables --conntrack-max-per-core=0 --iptables-min-sync-period=0s"
+        ),
+    );
+    start("coredns", format!("-conf {}", configure("Corefile", "Corefile")));
+    wait::until_ok("the node is ready", || {
+        kubectl(&["wait", "--for=condition=Ready", "node/lab"]).attempt("")
+    });
+}
+
+/// Returns the image's name.
+pub fn import(archive: &Path) -> String {
+    let said = command("ctr", &["--namespace=k8s.io", "images", "import"]).arg(archive).output_text();
+    said.split_whitespace()
+        .nth(1)
+        .unwrap_or_else(|| panic!("{} holds no named image", archive.display()))
+        .to_owned()
+}
+
+fn make_certificates() -> Result<(), rcgen::Error> {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(DnType::CommonName, "lab");
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+    let (server, accounts) = (KeyPair::generate()?, KeyPair::generate()?);
+    let names = [NODE, "10.78.0.1", "kubernetes.default.svc"].map(str::to_owned);
+    write("pki/ca.crt", authority.pem());
+    write("pki/server.crt", CertificateParams::new(names)?.signed_by(&server, &authority)?.pem());
+    write("pki/server.key", server.serialize_pem());
+    write("pki/accounts.key", accounts.serialize_pem());
+    write("pki/accounts.pub", accounts.public_key_pem());
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! One KMS pod, and the faults that befall it.
+
+use std::{fs, sync::Arc};
+
+use kms_common::{
+    config::{FRONT_ADMIN_PORT, FRONT_PORT, SIDECAR_ADMIN_PORT},
+    report::Report,
+};
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use crate::{
+    kms::{Kms, http_get},
+    kubectl::{self, text},
+    ledger::Ledger,
+    shell::signal,
+    wait,
+};
+
+pub const JVM: &str = "kms";
+pub const FRONT: &str = "kms-token-manager";
+pub const SIDECAR: &str = "kms-sidecar";
+
+pub struct Pod {
+    pub name: String,
+    pub ip: String,
+    /// This pod alone, past the Service.
+    pub kms: Kms,
+}
+
+impl Pod {
+    pub(crate) fn new(pod: &Value, ledger: &Arc<Ledger>) -> Self {
+        let ip = text(&pod["status"]["podIP"]);
+        Self { name: text(&pod["metadata"]["name"]), kms: Kms::new(format!("{ip}:{FRONT_PORT}"), ledger), ip }
+    }
+
+    pub fn front(&self) -> Report {
+        self.report(FRONT_ADMIN_PORT).expect("the front reports")
+    }
+
+    pub fn sidecar(&self) -> Report {
+        self.report(SIDECAR_ADMIN_PORT).expect("the sidecar reports")
+    }
+
+    fn report(&self, port: u16) -> Option<Report> {
+        serde_json::from_str(&http_get(&format!("http://{}:{port}/report", self.ip)).ok()?).ok()
+    }
+
+    /// Both processes' metrics.
+    pub fn metrics(&self) -> String {
+        [SIDECAR_ADMIN_PORT, FRONT_ADMIN_PORT]
+            .map(|port| http_get(&format!("http://{}:{port}/metrics", self.ip)).expect("metrics"))
+            .concat()
+    }
+
+    /// The value of one series, written with its labels as `/metrics` has them.
+    #[track_caller]
+    pub fn metric(&self, series: &str) -> f64 {
+        let metrics = self.metrics();
+        let value =
+            metrics.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok());
+        value.unwrap_or_else(|| panic!("no {series} in {metrics}"))
+    }
+
+    /// Ready, in step with the database, and with no restart to come.
+    pub fn is_serving(&self) -> bool {
+        self.report(FRONT_ADMIN_PORT).is_some_and(|front| {
+            let keys = front.keys.unwrap_or_default();
+            front.not_ready.is_none()
+                && keys.restart_needed.is_none()
+                && keys.unreachable.is_none()
+                && keys.stale_seconds < 1.0
+        })
+    }
+
+    #[track_caller]
+    pub fn wait_serving(&self) {
+        wait::until_ok(&format!("{} serves", self.name), || {
+            if self.is_serving() { Ok(()) } else { Err(self.report(FRONT_ADMIN_PORT)) }
+        });
+    }
+
+    pub fn exists(&self) -> bool {
+        !kubectl::get(&["pod", &self.name]).is_null()
+    }
+
+    fn container(&self, name: &str) -> Value {
+        let status = kubectl::get(&["pod", &self.name])["status"].take();
+        let mut all = ["initContainerStatuses", "containerStatuses"]
+            .iter()
+            .filter_map(|list| status[list].as_array())
+            .flatten();
+        all.find(|container| container["name"] == name).cloned().unwrap_or_default()
+    }
+
+    pub fn restarts(&self, container: &str) -> u64 {
+        self.container(container)["restartCount"].as_u64().expect("a started container")
+    }
+
+    pub fn pid(&self, container: &str) -> u32 {
+        wait::until_ok(&format!("{container} runs in {}", self.name), || {
+            let id = text(&self.container(container)["containerID"]).replace("containerd://", "");
+            let pids = fs::read_dir("/proc")
+                .expect("/proc")
+                .flatten()
+                .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+            let is_inside = |pid: &u32| {
+                fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|cgroups| cgroups.contains(&id))
+            };
+            pids.filter(|pid| !id.is_empty() && is_inside(pid)).min().ok_or("no process")
+        })
+    }
+
+    pub fn freeze(&self, container: &str) {
+        signal(self.pid(container), Signal::SIGSTOP);
+    }
+
+    pub fn thaw(&self, container: &str) {
+        signal(self.pid(container), Signal::SIGCONT);
+    }
+
+    pub fn kill(&self, container: &str) {
+        signal(self.pid(container), Signal::SIGKILL);
+    }
+}

@@ -1,0 +1,85 @@
+//! PostgreSQL, behind the firewall. The lab itself reaches it through its Unix socket.
+
+use std::{fs, os::unix::fs::chown, process::Command};
+
+use postgres::{Client, NoTls, SimpleQueryMessage};
+
+use crate::{
+    firewall::inside,
+    sandbox::path,
+    shell::{Run as _, command},
+    wait,
+};
+
+pub const PORT: u16 = 5432;
+pub const USER: &str = "rangerkms";
+pub const PASSWORD: &str = "db <&> \"password\" $x";
+const NOBODY: u32 = 65_534;
+
+pub struct Postgres(());
+
+impl Postgres {
+    pub fn start() -> Self {
+        let home = path("postgres");
+        fs::create_dir(&home)
+            .and_then(|()| chown(&home, Some(NOBODY), Some(NOBODY)))
+            .expect("a data directory");
+        let home = home.display();
+        let run = |words: String| {
+            let mut program = inside("servers", &format!("--setuid={NOBODY} --setgid={NOBODY} {words}"));
+            program.current_dir("/");
+            program
+        };
+        run(format!("initdb -D {home}/data -U postgres -E UTF8 --no-sync --auth-local=trust")).output_text();
+        fs::write(
+            format!("{home}/data/pg_hba.conf"),
+            "local all all trust\nhost all all all scram-sha-256\n",
+        )
+        .expect("pg_hba.conf");
+        run(format!("postgres -D {home}/data -k {home} -h * -N 200")).daemon("postgres").detach();
+        wait::until_ok("PostgreSQL answers", || connect("postgres", "postgres"));
+        let server = Self(());
+        server.sql("postgres", &format!("CREATE ROLE {USER} LOGIN PASSWORD '{PASSWORD}'"));
+        server
+    }
+
+    pub fn create_database(&self, name: &str) {
+        self.sql("postgres", &format!("CREATE DATABASE \"{name}\" OWNER {USER}"));
+    }
+
+    /// As the superuser. Returns each row with its columns joined by `|`.
+    #[track_caller]
+    pub fn sql(&self, database: &str, sql: &str) -> Vec<String> {
+        let messages =
+            self.session(database).simple_query(sql).unwrap_or_else(|error| panic!("{sql}: {error:?}"));
+        let text = |message: &SimpleQueryMessage| {
+            let SimpleQueryMessage::Row(row) = message else { return None };
+            Some(
+                (0..row.len())
+                    .map(|column| row.get(column).unwrap_or_default())
+                    .collect::<Vec<_>>()
+                    .join("|"),
+            )
+        };
+        messages.iter().filter_map(text).collect()
+    }
+
+    pub fn session(&self, database: &str) -> Client {
+        connect(database, "postgres").expect("PostgreSQL answers")
+    }
+
+    /// A shell whose PostgreSQL tools reach the server through the firewall, as the KMS's user.
+    pub fn shell(&self, script: &str) -> Command {
+        let mut shell = command("bash", &["-euc", script]);
+        shell.current_dir(path("")).envs([
+            ("PGHOST", crate::firewall::SERVERS),
+            ("PGUSER", USER),
+            ("PGPASSWORD", PASSWORD),
+        ]);
+        shell
+    }
+}
+
+fn connect(database: &str, user: &str) -> Result<Client, postgres::Error> {
+    Client::configure().host_path(path("postgres")).user(user).dbname(database).connect(NoTls)
+}

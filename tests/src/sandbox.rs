@@ -1,0 +1,156 @@
+//! Runs the lab in its own process, mount and network namespaces, so that one kill ends all of it.
+
+use std::{
+    fs,
+    os::unix::{fs::PermissionsExt as _, process::CommandExt as _},
+    path::{Path, PathBuf},
+    process::{Command, exit},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::{
+    images, progress,
+    shell::{Run as _, line, repository, target, tool, write},
+    wait,
+};
+
+const INSIDE: &str = "KMS_LAB_DIRECTORY";
+const CGROUPS: &str = "/sys/fs/cgroup";
+/// The kubelet and containerd write to these, whatever their settings say.
+const COVERED: [&str; 4] = ["/var/lib", "/var/log", "/opt", "/usr/libexec"];
+/// The kubelet sets these for the whole machine.
+const KUBELET_SYSCTLS: [&str; 6] = [
+    "vm/overcommit_memory",
+    "vm/panic_on_oom",
+    "kernel/panic",
+    "kernel/panic_on_oops",
+    "kernel/keys/root_maxkeys",
+    "kernel/keys/root_maxbytes",
+];
+
+/// A path in the lab's directory, which goes when the lab does.
+pub fn path(name: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os(INSIDE).unwrap_or("/nonexistent".into())).join(name)
+}
+
+/// Kept until the next run.
+pub fn logs() -> PathBuf {
+    target().join("lab-logs")
+}
+
+pub fn cgroup() -> String {
+    path("").file_name().expect("a named directory").to_string_lossy().into_owned()
+}
+
+/// Returns only inside the sandbox. Outside, it runs this program again there, cleans up, and exits.
+pub fn enter() {
+    if std::env::var_os(INSIDE).is_some() {
+        return shield_the_machine();
+    }
+    if !nix::unistd::geteuid().is_root() || !tool("client.done").exists() {
+        eprintln!(
+            "error: the lab needs root and its programs; run it as root through make, which installs them"
+        );
+        exit(1);
+    }
+    progress("building the images");
+    images::build_for_lab();
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, interrupted.clone()).expect("a signal handler");
+    }
+    let name = format!("kms-lab-{}", std::process::id());
+    let directory = Path::new("/var/tmp").join(&name);
+    fs::create_dir(&directory).expect("a new directory in /var/tmp");
+    // PostgreSQL's user has to pass through it.
+    fs::set_permissions(&directory, fs::Permissions::from_mode(0o711)).expect("our own directory");
+    let _ = fs::remove_dir_all(logs());
+    fs::create_dir_all(logs()).expect("a log directory");
+
+    // The shell is pid 1, and reaps what containerd leaves behind.
+    let mut sandbox = Command::new("setpriv")
+        .args(["--pdeathsig=KILL", "unshare", "--pid", "--fork", "--mount-proc", "--net", "--kill-child"])
+        .args(["bash", "-c", "\"$@\"; exit $?", "lab"])
+        .arg(std::env::current_exe().expect("own path"))
+        .args(std::env::args_os().skip(1))
+        .env(INSIDE, &directory)
+        .current_dir(repository())
+        .process_group(0)
+        .spawn()
+        .expect("setpriv and unshare, from util-linux");
+    let code = loop {
+        if interrupted.load(Ordering::Relaxed) {
+            let _ = sandbox.kill();
+        }
+        match sandbox.try_wait().expect("a child of ours") {
+            Some(status) => break status.code().unwrap_or(130),
+            None => std::thread::sleep(Duration::from_millis(100)),
+        }
+    };
+    for hierarchy in hierarchies() {
+        wait::until_ok("the lab's cgroups are empty", || remove_cgroup(&hierarchy.join(&name)));
+    }
+    wait::until_ok("the lab's directory can be removed", || fs::remove_dir_all(&directory));
+    if code != 0 && code != 130 {
+        eprintln!("The servers' and pods' logs are in {}", logs().display());
+    }
+    exit(code);
+}
+
+fn shield_the_machine() {
+    let run = |words: String| line(&words).output_text();
+    // An archive to import may lie under a directory that is about to be covered; an overlay keeps it in view.
+    for (index, directory) in COVERED.iter().enumerate() {
+        let [upper, work] = ["upper", "work"].map(|part| path(&format!("overlay/{index}/{part}")));
+        fs::create_dir_all(&upper).and(fs::create_dir_all(&work)).expect("the lab's directory is writable");
+        let layers = format!("lowerdir={directory},upperdir={},workdir={}", upper.display(), work.display());
+        run(format!("mount -t overlay overlay -o {layers} {directory}"));
+    }
+    run("mount -t tmpfs tmpfs /run".to_owned());
+    for sysctl in KUBELET_SYSCTLS {
+        if let Ok(value) = fs::read(format!("/proc/sys/{sysctl}")) {
+            run(format!(
+                "mount --bind {} /proc/sys/{sysctl}",
+                write(&format!("sysctl/{sysctl}"), value).display()
+            ));
+        }
+    }
+    // Within this namespace only: the kubelet's mounts have to reach the containers.
+    run("mount --make-rshared /".to_owned());
+    for hierarchy in hierarchies() {
+        let own = hierarchy.join(cgroup());
+        fs::create_dir_all(&own).expect("a cgroup of our own");
+        for setting in ["cpuset.cpus", "cpuset.mems"] {
+            if let Ok(all) = fs::read(hierarchy.join(setting)) {
+                fs::write(own.join(setting), all).expect("a cgroup of our own");
+            }
+        }
+    }
+}
+
+fn hierarchies() -> Vec<PathBuf> {
+    if Path::new(CGROUPS).join("cgroup.controllers").exists() {
+        vec![CGROUPS.into()]
+    } else {
+        subdirectories(CGROUPS.as_ref())
+    }
+}
+
+fn subdirectories(directory: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        .map(|entry| entry.path())
+        .collect()
+}
+
+fn remove_cgroup(cgroup: &Path) -> std::io::Result<()> {
+    subdirectories(cgroup).iter().try_for_each(|child| remove_cgroup(child))?;
+    if cgroup.exists() { fs::remove_dir(cgroup) } else { Ok(()) }
+}

@@ -1,0 +1,133 @@
+//! Runs the lab's programs.
+
+use std::{
+    fs::{self, File},
+    io::Write as _,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+
+use crate::sandbox;
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the lab is in a workspace")
+}
+
+/// Cargo's target directory: we run from its `debug` or `debug/deps`.
+pub fn target() -> PathBuf {
+    let program = std::env::current_exe().expect("own path");
+    let profile = program.ancestors().find(|dir| dir.ends_with("debug") || dir.ends_with("release"));
+    profile.and_then(Path::parent).expect("run the lab with cargo").to_owned()
+}
+
+/// Under the directory that `tests/scripts/install.sh` fills.
+pub fn tool(path: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("KMS_LAB_TOOLS").unwrap_or("/var/cache/kms-operator-lab".into()))
+        .join(path)
+}
+
+pub fn search_path() -> String {
+    let own = [target().join("release"), tool("conda/bin"), tool("debian/usr/bin")]
+        .map(|dir| dir.display().to_string());
+    format!("/usr/sbin:/sbin:{}:/usr/bin:/bin", own.join(":"))
+}
+
+/// With a clean environment, so that no proxy or kubeconfig of the user's is picked up.
+pub fn command(program: impl AsRef<std::ffi::OsStr>, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program);
+    command.args(arguments).current_dir(repository()).env_clear().env("PATH", search_path());
+    command
+        .env("HOME", sandbox::path("home"))
+        .env("KUBECONFIG", sandbox::path("kubeconfig"))
+        .env("LC_ALL", "C.UTF-8");
+    command
+}
+
+/// A command line with no quoting in it.
+pub fn line(words: &str) -> Command {
+    let words: Vec<_> = words.split_whitespace().collect();
+    command(words[0], &words[1..])
+}
+
+/// Writes a file in the lab's directory.
+pub fn write(name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+    let path = sandbox::path(name);
+    fs::create_dir_all(path.parent().expect("a directory")).expect("the lab's directory is writable");
+    fs::write(&path, contents).expect("the lab's directory is writable");
+    path
+}
+
+pub trait Run {
+    /// Standard output, or on failure standard error.
+    fn attempt(&mut self, input: &str) -> Result<String, String>;
+
+    fn output_text(&mut self) -> String;
+
+    /// Starts a server. It logs to `target/lab-logs`, and ends with the lab at the latest.
+    fn daemon(&mut self, name: &str) -> Daemon;
+}
+
+impl Run for Command {
+    fn attempt(&mut self, input: &str) -> Result<String, String> {
+        let piped = self.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = piped
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot run {}: {error}", self.get_program().display()));
+        let _ = child.stdin.take().expect("piped").write_all(input.as_bytes());
+        let output = child.wait_with_output().expect("a child of ours");
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+        if output.status.success() {
+            Ok(text(&output.stdout))
+        } else {
+            Err(text(&output.stderr) + &text(&output.stdout))
+        }
+    }
+
+    #[track_caller]
+    fn output_text(&mut self) -> String {
+        match self.attempt("") {
+            Ok(output) => output,
+            Err(error) => panic!("{} {:?} failed: {error}", self.get_program().display(), self.get_args()),
+        }
+    }
+
+    fn daemon(&mut self, name: &str) -> Daemon {
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(sandbox::logs().join(format!("{name}.log")))
+            .expect("a log file");
+        let logged = self.stdin(Stdio::null()).stdout(log.try_clone().expect("a log file")).stderr(log);
+        Daemon(logged.spawn().unwrap_or_else(|error| panic!("cannot start {name}: {error}")))
+    }
+}
+
+/// Stopped when dropped.
+pub struct Daemon(Child);
+
+impl Daemon {
+    pub fn pid(&self) -> u32 {
+        self.0.id()
+    }
+
+    /// Leaves it running until the lab ends.
+    pub fn detach(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    kill(Pid::from_raw(pid.cast_signed()), signal).expect("one of the lab's processes");
+}

@@ -1,0 +1,95 @@
+//! A stock KMS, as it is run today: no sidecar, no front, and straight to the database.
+
+use std::sync::Arc;
+
+use kms_common::{config::property, hadoop_xml::Configuration};
+use serde_json::json;
+
+use crate::{
+    Lab, MASTER_PASSWORD,
+    kms::Kms,
+    kubectl::{self, kubectl, text, yaml},
+    ledger::Ledger,
+    postgres,
+    shell::{Run as _, command, write},
+    wait,
+};
+
+/// Deleted when dropped.
+pub struct Unguarded {
+    name: String,
+    pub ip: String,
+    pub kms: Kms,
+}
+
+/// `server` is a host and port, and `database` may be followed by the URL's parameters.
+pub fn dbks_site(server: &str, database: &str) -> Configuration {
+    Configuration::from_iter([
+        (property::JDBC_URL, format!("jdbc:postgresql://{server}/{database}").as_str()),
+        (property::JDBC_USER, postgres::USER),
+        (property::JDBC_PASSWORD, postgres::PASSWORD),
+        (property::MASTER_KEY_PASSWORD, MASTER_PASSWORD),
+        ("ranger.ks.jpa.jdbc.driver", "org.postgresql.Driver"),
+        ("ranger.ks.jpa.jdbc.dialect", "org.eclipse.persistence.platform.database.PostgreSQLPlatform"),
+        ("default.key.acl.MANAGEMENT", "*"),
+        ("default.key.acl.GENERATE_EEK", "*"),
+        ("default.key.acl.DECRYPT_EEK", "*"),
+        ("default.key.acl.READ", "*"),
+    ])
+}
+
+impl Lab {
+    /// Runs `kms-sidecar prepare-database` by hand.
+    pub fn prepare_database(&self, database: &str, flags: &[&str]) -> Result<String, String> {
+        let site = dbks_site(&format!("{}:{}", crate::firewall::SERVERS, postgres::PORT), database);
+        let file = write(&format!("dbks-site-{}.xml", fastrand::u64(..)), site.to_xml());
+        command("kms-sidecar", &["prepare-database", "--dbks-site"]).arg(file).args(flags).attempt("")
+    }
+
+    /// A new database with Ranger's tables and no guard.
+    pub fn stock_database(&self, name: &str) {
+        self.postgres.create_database(name);
+        self.prepare_database(name, &["--guard=lift"]).expect("the tables are made");
+    }
+
+    pub fn unguarded(&self, name: &str, database: &str, ledger: &Arc<Ledger>) -> Unguarded {
+        self.unguarded_from(&self.image, name, database, ledger)
+    }
+
+    /// It connects through the tripwire, which passes everything on until it is armed.
+    pub fn unguarded_from(&self, image: &str, name: &str, database: &str, ledger: &Arc<Ledger>) -> Unguarded {
+        let xml =
+            |properties: &[(&str, &str)]| properties.iter().copied().collect::<Configuration>().to_xml();
+        let files = json!({
+            "dbks-site.xml": dbks_site(&format!("db.example.com:{}", crate::tripwire::PORT), database).to_xml(),
+            "core-site.xml": xml(&[("hadoop.security.group.mapping", "org.apache.hadoop.security.NullGroupsMapping")]),
+            "kms-site.xml": xml(&[("hadoop.kms.key.provider.uri", "dbks://http@localhost:9600/kms"), (property::AUTHENTICATION_TYPE, "simple")]),
+            "ranger-kms-site.xml": xml(&[
+                ("ranger.service.host", "localhost"),
+                ("ranger.service.http.port", "9600"),
+                ("ranger.service.shutdown.port", "-1"),
+                ("ranger.accesslog.enabled", "false"),
+            ]),
+            "passwd": "kms:x:10001:10001::/tmp:/sbin/nologin\n",
+        });
+        kubectl::apply(
+            &json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": files}),
+        );
+        kubectl::apply(&yaml(
+            &include_str!("../config/unguarded.yaml").replace("@NAME@", name).replace("@IMAGE@", image),
+        ));
+        let ip = wait::until_ok("the pod has an address", || {
+            let status = kubectl::get(&["pod", name])["status"].take();
+            Some(text(&status["podIP"])).filter(|ip| !ip.is_empty()).ok_or(status)
+        });
+        let server = Unguarded { name: name.to_owned(), kms: Kms::new(format!("{ip}:9600"), ledger), ip };
+        wait::until_ok("the unguarded KMS answers", || server.kms.login());
+        server
+    }
+}
+
+impl Drop for Unguarded {
+    fn drop(&mut self) {
+        let _ = kubectl(&["delete", "pod,secret", &self.name, "--force"]).attempt("");
+    }
+}
