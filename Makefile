@@ -28,8 +28,11 @@ scenarios: build
 conformance: build
 	tests/scripts/conformance.sh '$(IMAGE)'
 
+# ONLY=keys runs one.
 bench: build
-	cargo run --locked -q -p kms-lab --bin bench -- $(ONLY)
+	for bench in $(or $(ONLY),$(patsubst tests/src/bin/bench-%.rs,%,$(wildcard tests/src/bin/bench-*.rs))); do \
+		cargo run --locked -q -p kms-lab --bin bench-$$bench || exit; \
+	done
 
 images: build
 	cargo run --locked -q -p kms-lab --bin images

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{Response, StatusCode, header, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use k8s_openapi::jiff::Timestamp;
 use kube::{ResourceExt as _, runtime::reflector::Store};
 use parking_lot::Mutex;
 use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
@@ -13,6 +14,9 @@ use tokio::{net::TcpListener, sync::Semaphore};
 
 use crate::controller::Guarded;
 
+/// An eviction can end a breach before any scrape of the pod has seen it. This outlasts a scrape
+/// interval and Alertmanager's default wait.
+const NEW_BREACH_SECONDS: i64 = 60;
 const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(5);
 
@@ -22,6 +26,7 @@ pub struct Metrics {
     conditions: IntGaugeVec,
     replicas: IntGaugeVec,
     restarts: IntGaugeVec,
+    breaches: IntGaugeVec,
     clusters: Mutex<Vec<Store<Guarded>>>,
 }
 
@@ -47,6 +52,7 @@ impl Metrics {
             )?,
             replicas: by_cluster("kms_cluster_replicas", "Replicas wanted and ready.", &["state"])?,
             restarts: by_cluster("kms_cluster_restarts", "Evictions that count against the budget.", &[])?,
+breaches: by_cluster("kms_cluster_new_breach_seconds", "The hold that began an incident, then 0.", &["pod", "lock"])?,
             passes,
             registry,
             clusters: Mutex::default(),
@@ -64,7 +70,7 @@ impl Metrics {
     /// Rebuilt at each scrape, so that a deleted cluster leaves no series behind.
     fn render(&self) -> String {
         let stores = self.clusters.lock();
-        for gauge in [&self.conditions, &self.replicas, &self.restarts] {
+        for gauge in [&self.conditions, &self.replicas, &self.restarts, &self.breaches] {
             gauge.reset();
         }
         for guarded in stores.iter().flat_map(Store::state) {
@@ -76,6 +82,12 @@ impl Metrics {
             let status = cluster.status.clone().unwrap_or_default();
             for condition in &status.conditions {
                 set(&self.conditions, &[&condition.type_, &condition.status, &condition.reason], 1);
+            }
+            for incident in &status.incidents {
+                let is_new = Timestamp::now().duration_since(incident.began.0).as_secs() < NEW_BREACH_SECONDS;
+                if let Some(hold) = &incident.hold {
+                    set(&self.breaches, &[&incident.pod, &hold.lock], if is_new { hold.seconds } else { 0 });
+                }
             }
             set(&self.replicas, &["wanted"], cluster.spec.replicas);
             set(&self.replicas, &["ready"], status.ready_replicas);

@@ -1,10 +1,10 @@
 //! Keeps the list of incidents in status. Pure.
 
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
-use kms_common::{config::HoldLimits, dump::printable};
+use kms_common::{config::HoldLimits, dump::printable, report::Lock};
 
 use crate::{
-    api::{Incident, IncidentKind},
+    api::{Hold, Incident, IncidentKind},
     observe::ObservedPod,
 };
 
@@ -12,6 +12,7 @@ use crate::{
 const KEPT: usize = 5;
 /// One firewall event drops the flows of every pod, each found at its next use.
 const SAME_EVENT_SECONDS: i64 = 30;
+const MAX_LOCK_NAME_CHARS: usize = 40;
 const MAX_EXPLANATION_CHARS: usize = 900;
 
 /// `now` is in whole seconds, as status stores it.
@@ -37,6 +38,7 @@ pub fn update(
                 kind: IncidentKind::LockHeld,
                 began: Time(now),
                 ended: None,
+                hold: Some(hold(breach)),
                 pod: pod.name.clone(),
                 explanation: printable(&explanation, MAX_EXPLANATION_CHARS),
                 evidence: Some(format!("{}-incident-{}", pod.name, now.as_second())),
@@ -52,6 +54,11 @@ pub fn update(
             .for_each(drop);
     }
     incidents
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "the cast saturates")]
+fn hold(lock: &Lock) -> Hold {
+    Hold { lock: printable(&lock.name, MAX_LOCK_NAME_CHARS), seconds: lock.oldest_hold_seconds.ceil() as i32 }
 }
 
 fn new_drop(known: &[Incident], pods: &[ObservedPod]) -> Option<Incident> {
@@ -74,6 +81,7 @@ fn new_drop(known: &[Incident], pods: &[ObservedPod]) -> Option<Incident> {
         kind: IncidentKind::FlowDropped,
         began: time.clone(),
         ended: Some(time),
+        hold: None,
         pod: pod.name.clone(),
         explanation: printable(&explanation, MAX_EXPLANATION_CHARS),
         evidence: None,

@@ -49,6 +49,20 @@ tests:
               description: Pod a of hdfs/prod has held the key_store lock for 15 s.
       - {alertname: KmsLockHeldTooLong, eval_time: 70s}
 
+  - name: a breach that no scrape of the pod saw comes from the operator
+    interval: 10s
+    input_series:
+      - {series: 'kms_cluster_new_breach_seconds{namespace="hdfs", kms_cluster="prod", pod="a", lock="key_write"}', values: 11x5 0x3}
+    alert_rule_test:
+      - alertname: KmsLockHeldTooLong
+        eval_time: 50s
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: hdfs, kms_cluster: prod, pod: a, lock: key_write}
+            exp_annotations:
+              summary: A KMS lock is held past its SLO.
+              description: Pod a of hdfs/prod has held the key_write lock for 11 s.
+      - {alertname: KmsLockHeldTooLong, eval_time: 60s}
+
   - name: a breach seen by one scrape outlives its evicted pod
     interval: 10s
     input_series:

@@ -80,6 +80,15 @@ impl Lab {
         self.prometheus.get_or_init(Prometheus::start)
     }
 
+    /// Leaves a pod's KMS hanging in a create, as behind a pooler that has stopped serving it. No reset
+    /// cures that; `tripwire.disarm` does. The cluster must connect through the tripwire.
+    pub fn wedge(&self, pod: &pod::Pod) {
+        self.tripwire.arm(&pod.ip, 0, tripwire::Fault::Hold);
+        let kms = pod.kms.clone();
+        std::thread::spawn(move || kms.create(&format!("wedge{}", fastrand::u32(..))));
+        self.tripwire.wait_tripped();
+    }
+
     /// Undoes every fault, so that one failed scenario does not fail the next.
     pub fn heal(&self) {
         self.firewall.heal();

@@ -76,7 +76,7 @@ impl Pod {
     #[track_caller]
     pub fn wait_serving(&self) {
         wait::until_ok(&format!("{} serves", self.name), || {
-            if self.is_serving() { Ok(()) } else { Err(self.report(FRONT_ADMIN_PORT)) }
+            if self.is_serving() { Ok(()) } else { Err(format!("{:?}", self.report(FRONT_ADMIN_PORT))) }
         });
     }
 

@@ -9,7 +9,7 @@ use crate::{
     kms::http_get,
     kubectl::{helm, text, yaml},
     sandbox::path,
-    shell::{Run as _, line, write},
+    shell::{Run as _, line, tool, write},
     wait,
 };
 
@@ -50,6 +50,7 @@ impl Prometheus {
         line(&format!("prometheus --config.file={config} --storage.tsdb.path={data}"))
             .daemon("prometheus")
             .detach();
+        line("cp -r -t /usr/share").arg(tool("debian/usr/share/prometheus")).output_text();
         let alertmanager = format!(
             "prometheus-alertmanager --config.file={routes} --storage.path={data}-alerts --cluster.listen-address="
         );

@@ -22,8 +22,8 @@ use crate::{
 
 const INSIDE: &str = "KMS_LAB_DIRECTORY";
 const CGROUPS: &str = "/sys/fs/cgroup";
-/// The kubelet and containerd write to these, whatever their settings say.
-const COVERED: [&str; 4] = ["/var/lib", "/var/log", "/opt", "/usr/libexec"];
+/// The kubelet, containerd and Alertmanager use these, whatever their settings say.
+const COVERED: [&str; 5] = ["/var/lib", "/var/log", "/opt", "/usr/libexec", "/usr/share"];
 /// The kubelet sets these for the whole machine.
 const KUBELET_SYSCTLS: [&str; 6] = [
     "vm/overcommit_memory",
@@ -42,6 +42,11 @@ pub fn path(name: &str) -> PathBuf {
 /// Kept until the next run.
 pub fn logs() -> PathBuf {
     target().join("lab-logs")
+}
+
+/// A process of the lab's network namespace, as the machine numbers it.
+pub fn outside_pid() -> String {
+    fs::read_to_string(path("pid")).expect("written as the lab starts")
 }
 
 pub fn cgroup() -> String {
@@ -84,6 +89,7 @@ pub fn enter() {
         .process_group(0)
         .spawn()
         .expect("setpriv and unshare, from util-linux");
+    fs::write(directory.join("pid"), sandbox.id().to_string()).expect("our own directory");
     let code = loop {
         if interrupted.load(Ordering::Relaxed) {
             let _ = sandbox.kill();

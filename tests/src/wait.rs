@@ -6,7 +6,7 @@ use std::{
 };
 
 const POLL: Duration = Duration::from_millis(100);
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(75);
 
 /// Until `attempt` succeeds. A failure shows its last error.
 #[track_caller]

@@ -7,9 +7,11 @@ groups:
     rules:
       - alert: KmsLockHeldTooLong
         # Both sides look back, since an evicted pod takes its series with it.
+        # The operator's series covers a pod that was evicted between two scrapes.
         expr: |
           max by (namespace, kms_cluster, pod, lock) (max_over_time(kms_lock_oldest_hold_seconds[30s]))
           > max by (namespace, kms_cluster, pod, lock) (last_over_time(kms_lock_hold_slo_seconds[30s]))
+          or max by (namespace, kms_cluster, pod, lock) (kms_cluster_new_breach_seconds) > 0
         labels: {severity: critical}
         annotations:
           summary: A KMS lock is held past its SLO.

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "camelCase")]
 pub struct KmsClusterStatus {
     /// The generation of the spec that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Ready is always present.
     #[serde(default)]
@@ -20,10 +21,13 @@ pub struct KmsClusterStatus {
     #[serde(default)]
     pub ready_replicas: i32,
     /// Selects the pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
     /// For hadoop.security.key.provider.path, inside the Kubernetes cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub client_uri: Option<String>,
     /// The master key that this cluster belongs to. No pod starts on a database with another.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub master_key_fingerprint: Option<String>,
     /// The latest incidents, oldest first.
     #[serde(default)]
@@ -32,6 +36,7 @@ pub struct KmsClusterStatus {
     #[serde(default)]
     pub restarts: Vec<Restart>,
     /// The newest row of kms_operator_set_aside that has had its Event.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub latest_set_aside: Option<i64>,
 }
 
@@ -43,13 +48,26 @@ pub struct Incident {
     /// When it was first seen.
     pub began: Time,
     /// When it was over.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub ended: Option<Time>,
     /// Where it happened.
     pub pod: String,
+    /// The lock that was held, and for how long when it was first seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Hold>,
     /// The cause, in one sentence.
     pub explanation: String,
     /// The ConfigMap with the pod's reports and thread dumps.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub evidence: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Hold {
+    /// As in the metrics' `lock` label.
+    pub lock: String,
+    /// Rounded up.
+    pub seconds: i32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -68,5 +86,6 @@ pub struct Restart {
     /// Its UID, so that no other pod is evicted in its place.
     pub uid: String,
     /// Why the API server refused the latest attempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub refused: Option<String>,
 }

@@ -169,6 +169,8 @@ pub struct Keys {
     /// Why the database that answers is not the one that this cluster belongs to.
     pub wrong_database: Option<String>,
     pub guarded: Option<bool>,
+    /// Whether the KMS can empty its caches of a key. If not, only a restart drops one.
+    pub can_invalidate: bool,
     /// Why the JVM has to start again.
     pub restart_needed: Option<String>,
     pub stale_seconds: f64,

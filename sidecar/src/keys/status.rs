@@ -129,13 +129,17 @@ impl KeySafety {
     }
 
     pub fn report(&self) -> report::Keys {
-        let restart_needed = self.view().jvm.restart_reason();
+        let (restart_needed, can_invalidate) = {
+            let view = self.view();
+            (view.jvm.restart_reason(), view.jvm.can_invalidate)
+        };
         let status = self.status.lock();
         let keys = report::Keys {
             master_key_fingerprint: status.master_key_fingerprint.clone(),
             unreachable: status.unreachable.clone(),
             wrong_database: status.wrong_database.clone(),
             guarded: status.guarded,
+            can_invalidate,
             restart_needed,
             stale_seconds: status.in_step_at.elapsed().as_secs_f64(),
             damaged: status.damaged.clone(),

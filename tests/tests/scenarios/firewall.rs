@@ -73,7 +73,9 @@ fn after_the_firewall_loses_its_state_a_create_succeeds_and_no_decrypt_fails(lab
     hadoop.start_decrypting(&kms.seed("zone"));
     prometheus.wait_scraping("failover", 2);
     // A key that does not exist sends each request to the database.
-    at_once(&Vec::from_iter(0..16), |number| writer.kms.generate(&format!("absent{number}")).unwrap_err());
+    at_once(&(0..16).collect::<Vec<_>>(), |number| {
+        writer.kms.generate(&format!("absent{number}")).unwrap_err()
+    });
     let inside_jvm = || writer.metric("kms_lock_hold_seconds_sum{lock=\"key_table\"}");
     let before = inside_jvm();
 

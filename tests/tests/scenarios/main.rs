@@ -1,7 +1,9 @@
 //! Scenarios on one shared node, one at a time. `make scenarios ONLY=name` runs some of them.
 
 mod firewall;
+mod keys;
 mod lifecycle;
+mod locks;
 
 use std::sync::OnceLock;
 
@@ -35,7 +37,16 @@ fn main() {
             Ok(())
         })
     };
-    let all = [lifecycle::ALL, firewall::ALL].concat();
+    let all = [
+        lifecycle::ALL,
+        firewall::ALL,
+        keys::races::ALL,
+        keys::faults::ALL,
+        keys::following::ALL,
+        keys::database::ALL,
+        locks::ALL,
+    ]
+    .concat();
     // Several names may be given, with commas between them.
     let wanted = arguments.filter.clone().unwrap_or_default();
     let chosen = all.iter().filter(|(name, _)| wanted.split(',').any(|part| name.contains(part)));

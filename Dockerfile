@@ -1,0 +1,28 @@
+# The operator's two images, for those who build with Docker rather than `make images`:
+#
+#   docker build --target kms-operator -t kms-operator:0.1.0 .
+#   docker build --target kms-sidecar -t kms-sidecar:0.1.0 .
+
+FROM rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+RUN cargo build --locked --release
+# Each image gets its programs and the libraries that they link, and no shell.
+RUN gather() { \
+      root=$1; shift; cd /source/target/release; \
+      install -D -t "$root/usr/bin" "$@"; \
+      ldd "$@" | grep -o '/[^ ]*' | sort -u | xargs cp -L --parents -t "$root"; \
+    }; \
+    gather /kms-operator kms-operator && gather /kms-sidecar kms-sidecar kms-token-manager
+
+FROM scratch AS kms-operator
+COPY --from=build /kms-operator /
+ENV PATH=/usr/bin
+USER 10001:10001
+ENTRYPOINT ["kms-operator"]
+
+FROM scratch AS kms-sidecar
+COPY --from=build /kms-sidecar /
+ENV PATH=/usr/bin
+USER 10001:10001
+ENTRYPOINT ["kms-sidecar"]

@@ -1,0 +1,111 @@
+//! `make demo`: the outage that this project exists for, without it and with it.
+
+use std::{sync::Arc, time::Duration};
+
+use kms_lab::{
+    Lab,
+    cluster::{Cluster, THROUGH_TRIPWIRE},
+    hadoop::{Figures, Hadoop},
+    kms::Kms,
+    kubectl::{kubectl, text},
+    progress, sandbox,
+    shell::{Run as _, search_path},
+    wait::{self, timed},
+};
+
+const SHOWN: Duration = Duration::from_secs(20);
+
+fn main() {
+    sandbox::enter();
+    let lab = Lab::start();
+    progress("kubectl apply -f examples/");
+    lab.postgres.create_database("rangerkms");
+    print!("{}", kubectl(&["apply", "-f", "examples/"]).output_text());
+    let cluster = lab.adopt("prod");
+    cluster.wait_ready();
+    show(&["get", "kms"]);
+
+    progress("an unguarded Ranger KMS");
+    lab.stock_database("unguarded");
+    let stock = lab.unguarded("unguarded", "unguarded", &Arc::default());
+    let without = replay(&lab, &stock.kms);
+    drop(stock);
+    progress("the same KMS under the operator");
+    cluster.wait_ready();
+    let with = replay(&lab, &cluster.kms());
+
+    println!("\n{:26}{:>24}{:>24}", "", "unguarded", "kms-operator");
+    let row = |name: &str, cell: &dyn Fn(&(String, Figures)) -> String| {
+        println!("{name:26}{:>24}{:>24}", cell(&without), cell(&with))
+    };
+    row("the create", &|(create, _)| create.clone());
+    row("longest decrypt stall", &|(_, f)| {
+        format!("{:.2} s{}", f.stall.as_secs_f64(), if f.hanging > 0 { " and counting" } else { "" })
+    });
+    row("decrypts failed or hung", &|(_, figures)| (figures.failed + figures.hanging).to_string());
+    row("decrypts served", &|(_, figures)| figures.succeeded.to_string());
+    println!();
+    wedge(&lab, &cluster);
+
+    if std::env::args().any(|argument| argument == "--keep") {
+        let (pid, kubeconfig) = (sandbox::outside_pid(), sandbox::path("kubeconfig"));
+        println!("\nThe cluster stays up until you press Ctrl-C. To reach it, in another terminal:\n");
+        println!(
+            "  sudo nsenter --target {pid} --net env KUBECONFIG={} PATH={} bash --norc",
+            kubeconfig.display(),
+            search_path()
+        );
+        println!("  kubectl kms status prod");
+        println!("  curl 'http://{}/kms/v1/keys/names?user.name=admin'", cluster.kms().address);
+        println!("  curl http://127.0.0.1:9090/api/v1/alerts");
+        loop {
+            std::thread::park();
+        }
+    }
+}
+
+/// The firewall forgets the KMS's idle connection, and then somebody creates a key.
+fn replay(lab: &Lab, kms: &Kms) -> (String, Figures) {
+    let mut hadoop = Hadoop::new(kms);
+    hadoop.start_decrypting(&kms.seed("zone"));
+    println!("    Hadoop's client is decrypting. The firewall forgets every flow, and a key is created...");
+    lab.firewall.forget_everything();
+    let (created, took) = timed(|| kms.impatient(SHOWN).create("new"));
+    match created {
+        Ok(_) => (format!("done in {:.1} s", took.as_secs_f64()), hadoop.after_decrypts(200)),
+        Err(failure) if failure.status == 0 => {
+            (format!("no answer in {} s", SHOWN.as_secs()), hadoop.figures())
+        }
+        Err(failure) => (format!("failed with {}", failure.status), hadoop.figures()),
+    }
+}
+
+/// A hang that no reset cures.
+fn wedge(lab: &Lab, cluster: &Cluster) {
+    progress("moving the cluster behind a database proxy, which will stop answering one KMS");
+    cluster.edit(THROUGH_TRIPWIRE);
+    let prometheus = lab.prometheus();
+    cluster.wait_ready();
+    let (kms, [victim, _]) = (cluster.kms(), cluster.replicas());
+    let mut hadoop = Hadoop::new(&kms);
+    hadoop.start_decrypting(&kms.generate("zone").expect("the key is still there"));
+    prometheus.wait_scraping("prod", 2);
+    progress(&format!("{} hangs in a key write; its SLO is 10 s", victim.name));
+    lab.wedge(&victim);
+    let alert = prometheus.wait_alert("KmsLockHeldTooLong", "prod");
+    println!(
+        "    Alertmanager delivered KmsLockHeldTooLong: {}",
+        text(&alert["annotations"]["description"]).trim()
+    );
+    wait::until("the pod is replaced", || !victim.exists());
+    lab.heal();
+    cluster.wait_ready();
+    show(&["kms", "incidents", "prod"]);
+    show(&["get", "pods", "-l", &cluster.selector()]);
+    let Figures { succeeded, failed, stall, .. } = hadoop.after_decrypts(100);
+    println!("Meanwhile {succeeded} decrypts were served and {failed} failed; the longest took {stall:.1?}.");
+}
+
+fn show(arguments: &[&str]) {
+    println!("\n$ kubectl {}\n{}", arguments.join(" "), kubectl(arguments).output_text());
+}

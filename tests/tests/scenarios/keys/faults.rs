@@ -1,0 +1,208 @@
+//! Writes that fail half way.
+
+use std::time::Duration;
+
+use kms_lab::{
+    Lab,
+    cluster::{Cluster, LATER_RANGER, THROUGH_TRIPWIRE},
+    kms::{Failure, Kms, under_generate_load},
+    pod::{FRONT, JVM, Pod, SIDECAR},
+    tripwire::Fault,
+    wait,
+};
+
+crate::scenarios![
+    a_failed_statement_ends_in_success_or_a_clean_retry,
+    the_same_holds_where_a_failed_store_stays_pending,
+    a_writer_that_dies_freezes_or_is_cut_off_loses_its_turn,
+];
+
+#[derive(Clone, Copy, Debug)]
+enum Write {
+    Create,
+    Roll,
+    Delete,
+}
+
+impl Write {
+    fn send(self, kms: &Kms, key: &str) -> Result<(), Failure> {
+        match self {
+            Self::Create => kms.create(key).map(drop),
+            Self::Roll => kms.roll(key).map(drop),
+            Self::Delete => kms.delete(key),
+        }
+    }
+
+    fn rows_after(self, key: &str) -> Vec<String> {
+        let suffixes: &[&str] = match self {
+            Self::Create => &["", "@0"],
+            Self::Roll => &["", "@0", "@1"],
+            Self::Delete => &[],
+        };
+        suffixes.iter().map(|suffix| format!("{key}{suffix}")).collect()
+    }
+}
+
+type Step<'a> = &'a dyn Fn();
+
+/// A create is: load, then twice find, nextval, INSERT and COMMIT, then load.
+const SECOND_INSERT: u32 = 7;
+const SECOND_COMMIT: u32 = 8;
+
+/// Returns whether the write had such a statement.
+fn fail_statement(lab: &Lab, cluster: &Cluster, (write, statement, fault): (Write, u32, Fault)) -> bool {
+    let [writer, other] = cluster.replicas();
+    let key = format!("{write:?}-{statement}-{fault:?}").to_lowercase();
+    if !matches!(write, Write::Create) {
+        writer.kms.seed(&key);
+    }
+    let outcome = under_generate_load(&[&writer.kms, &other.kms], &key, || {
+        lab.tripwire.arm(&writer.ip, statement, fault);
+        let outcome = write.send(&writer.kms, &key);
+        let tripped = lab.tripwire.disarm();
+        if let Err(failure) = &outcome {
+            assert!(failure.is_retryable(), "{key}: {failure:?}");
+            write.send(&other.kms, &key).unwrap();
+        }
+        (tripped, outcome.is_ok())
+    });
+    eprintln!("{key}: (tripped, succeeded at once) = {outcome:?}");
+    assert_eq!(cluster.rows(&key), write.rows_after(&key));
+    outcome.0
+}
+
+/// Saves waiting for the liveness probe, one pod after the other, at every point.
+fn hasten_restarts(cluster: &Cluster) {
+    let mut killed = Vec::new();
+    wait::until("every pod has followed, and restarted if it had to", || {
+        for pod in cluster.pods().into_iter().filter(|pod| pod.front().keys.unwrap().restart_needed.is_some())
+        {
+            if !killed.contains(&pod.name) {
+                pod.kill(JVM);
+                killed.push(pod.name);
+            }
+        }
+        cluster.sql("SELECT count(*) FROM kms_operator_pending") == ["0"]
+            && cluster.pods().iter().all(Pod::is_serving)
+    });
+}
+
+fn a_failed_statement_ends_in_success_or_a_clean_retry(lab: &Lab) {
+    let cluster = lab.cluster("statements", &[THROUGH_TRIPWIRE]);
+    let [writer, other] = cluster.replicas();
+    writer.kms.seed("bystander");
+
+    assert!(fail_statement(lab, &cluster, (Write::Create, SECOND_INSERT, Fault::Reset)));
+    assert_eq!(cluster.sql("SELECT key FROM kms_operator_set_aside"), ["create-7-reset"]);
+    wait::until("an Event tells of the row", || !cluster.events("RowSetAside").is_empty());
+    wait::until("the JVM in doubt is restarted", || writer.restarts(JVM) == 1);
+    writer.wait_serving();
+    assert_eq!(other.restarts(JVM), 0);
+
+    if std::env::var_os("KMS_LAB_EVERY_POINT").is_some() {
+        for write in [Write::Create, Write::Roll, Write::Delete] {
+            for fault in [Fault::Reset, Fault::LoseReply, Fault::Refuse] {
+                let untried = (0..).filter(|&statement| {
+                    !matches!((write, statement, fault), (Write::Create, SECOND_INSERT, Fault::Reset))
+                });
+                let points = untried.take_while(|&statement| {
+                    (fail_statement(lab, &cluster, (write, statement, fault)), hasten_restarts(&cluster)).0
+                });
+                assert!(points.count() > 4);
+            }
+        }
+    } else {
+        for point in [
+            (Write::Roll, 0, Fault::Reset),
+            (Write::Roll, 5, Fault::Refuse),
+            (Write::Delete, 2, Fault::LoseReply),
+        ] {
+            assert!(fail_statement(lab, &cluster, point));
+            hasten_restarts(&cluster);
+        }
+    }
+
+    other.kms.delete("create-7-reset").unwrap();
+    assert_eq!(
+        cluster.sql("SELECT count(*) FROM kms_operator_set_aside WHERE key = 'create-7-reset'"),
+        ["0"]
+    );
+    cluster.audit();
+}
+
+fn the_same_holds_where_a_failed_store_stays_pending(lab: &Lab) {
+    lab.stock_database("pending-stock");
+    let ledger = std::sync::Arc::default();
+    let [a, b] = ["pending-a", "pending-b"]
+        .map(|name| lab.unguarded_from(kms_lab::images::LATER_RANGER, name, "pending-stock", &ledger));
+    lab.tripwire.arm(&a.ip, 2, Fault::Refuse);
+    a.kms.create("retried").unwrap_err();
+    b.kms.seed("retried");
+    a.kms.create("flushes").unwrap();
+    let fresh = lab.unguarded_from(
+        kms_lab::images::LATER_RANGER,
+        "pending-c",
+        "pending-stock",
+        &std::sync::Arc::default(),
+    );
+    assert_eq!(ledger.losses(&fresh.kms), ["a data key under retried@0 no longer decrypts to its bytes"]);
+
+    // Without the guard, so that the front alone has to prevent it.
+    let cluster = lab.cluster("pending", &[THROUGH_TRIPWIRE, LATER_RANGER, "postgres: {guard: false}"]);
+    for point in [
+        (Write::Create, 2, Fault::Refuse),
+        (Write::Create, 6, Fault::LoseReply),
+        (Write::Roll, 5, Fault::Reset),
+    ] {
+        assert!(fail_statement(lab, &cluster, point));
+        let [writer, _] = cluster.replicas();
+        assert!(writer.kms.create("flushes").unwrap_err().is_retryable(), "a JVM in doubt writes no more");
+        hasten_restarts(&cluster);
+    }
+    cluster.audit();
+}
+
+fn a_writer_that_dies_freezes_or_is_cut_off_loses_its_turn(lab: &Lab) {
+    let cluster =
+        lab.cluster("crashes", &[THROUGH_TRIPWIRE, "postgres: {writeTimeout: 4s}", "slo: {action: Alert}"]);
+    let [writer, other] = cluster.replicas();
+    let everything = [FRONT, JVM, SIDECAR];
+    let nothing = || ();
+    let mishaps: [(&str, Step, Step); 5] = [
+        ("front-dies", &|| writer.kill(FRONT), &nothing),
+        ("jvm-dies", &|| writer.kill(JVM), &nothing),
+        ("jvm-freezes", &|| writer.freeze(JVM), &|| writer.thaw(JVM)),
+        ("pod-freezes", &|| everything.into_iter().for_each(|c| writer.freeze(c)), &|| {
+            everything.into_iter().for_each(|c| writer.thaw(c))
+        }),
+        ("cut-off", &|| lab.firewall.cut_off(&writer.ip), &|| lab.firewall.heal()),
+    ];
+    for (key, mishap, recovery) in mishaps {
+        lab.tripwire.arm(&writer.ip, SECOND_COMMIT, Fault::Hold);
+        std::thread::scope(|scope| {
+            let first_try = scope.spawn(|| writer.kms.create(key));
+            lab.tripwire.wait_tripped();
+            assert_eq!(cluster.rows(key).len(), 1, "half of it is stored");
+            mishap();
+            let (_, freed) = wait::timed(|| other.kms.seed(key));
+            eprintln!("{key}: another replica had stored the key after {freed:.1?}");
+            // The held COMMIT now goes on to the server.
+            lab.tripwire.disarm();
+            recovery();
+            assert!(first_try.join().unwrap().unwrap_err().is_retryable());
+        });
+        wait::until("the front is back", || {
+            kms_lab::kms::http_get(&format!("http://{}:9611/livez", writer.ip)).is_ok()
+        });
+        hasten_restarts(&cluster);
+        assert_eq!(cluster.rows(key), Write::Create.rows_after(key));
+        other.kms.assert_decrypts(&writer.kms.generate(key).unwrap());
+    }
+
+    lab.tripwire.arm(&writer.ip, SECOND_COMMIT, Fault::Hold);
+    assert_eq!(writer.kms.impatient(Duration::from_secs(2)).create("hung-up").unwrap_err().status, 0);
+    assert!(lab.tripwire.disarm());
+    wait::until_ok("the write is finished without its client", || writer.kms.generate("hung-up"));
+    assert!(writer.is_serving() && other.restarts(JVM) == 0);
+    cluster.audit();
+}
