@@ -11,9 +11,9 @@ use serde_json::Value;
 
 use crate::{
     kms::{Kms, http_get},
-    kubectl::{self, text},
+    kubectl::{self, kubectl, text},
     ledger::Ledger,
-    shell::signal,
+    shell::{Run as _, signal},
     wait,
 };
 
@@ -117,6 +117,11 @@ impl Pod {
 
     pub fn thaw(&self, container: &str) {
         signal(self.pid(container), Signal::SIGCONT);
+    }
+
+    /// After a back-off the kubelet otherwise leaves a pod alone for 10 s or more.
+    pub fn nudge_kubelet(&self) {
+        kubectl(&["annotate", "--overwrite", "pod", &self.name, &format!("lab/nudge={}", fastrand::u32(..))]).output_text();
     }
 
     pub fn kill(&self, container: &str) {

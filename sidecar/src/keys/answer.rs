@@ -12,19 +12,19 @@ use crate::front::reply::{self, Reply};
 
 /// Ranger answers 500 for these, and raises each before it changes its memory. A failed store is a
 /// 500 with no row changed too, but leaves an entry that its next flush would write.
-const RAISED_BEFORE_ANY_CHANGE: [&str; 8] = [
+const RAISED_BEFORE_ANY_CHANGE: [&str; 7] = [
     "already exists",
     "does not exist",
     "not found",
     "Can't find Metadata",
     "Wrong key length",
     "Invalid ciphers",
-    "KeyGenerator not available",
-    "Wrong keysize",
+    // How an unknown cipher comes out, with no message.
+    "java.lang.reflect.UndeclaredThrowableException",
 ];
 
 pub fn is_plain_refusal(reply: &Reply) -> bool {
-    let message = reply::exception_message(reply).unwrap_or_default();
+    let message = String::from_utf8_lossy(reply.body());
     // A database error quotes the statement and the server, which can say anything.
     let from_database = message.contains("EclipseLink") || message.contains("postgresql");
     let known = !from_database && RAISED_BEFORE_ANY_CHANGE.iter().any(|phrase| message.contains(phrase));

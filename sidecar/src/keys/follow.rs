@@ -246,14 +246,21 @@ impl Follower {
     }
 
     async fn seek_restart(&self) -> Result<(), Setback> {
-        let (reason, generation) = {
+        let (reason, generation, loaded) = {
             let view = self.keys.view();
-            (view.jvm.restart_reason().filter(|_| !view.jvm.owes_answer), view.jvm.generation)
+            (view.jvm.restart_reason().filter(|_| !view.jvm.owes_answer), view.jvm.generation, view.jvm.loaded)
         };
-        let Some(reason) = reason.filter(|_| self.keys.restart_due().is_none()) else { return Ok(()) };
+        let slot = self.keys.status.lock().restart_slot;
+        let wanted = reason.is_some() && slot.is_none_or(|(held_for, _)| held_for != generation);
+        // The kubelet may wait minutes before it starts a JVM again, and no other may stop meanwhile.
+        let running_out = slot.is_some_and(|(_, until)| until < Instant::now() + RESTART_SLOT / 2);
         let until = Instant::now() + RESTART_SLOT;
-        if self.keys.replica.take_restart_slot(&self.database).await? {
-            tracing::warn!("the KMS must restart: {reason}");
+        if (wanted || running_out && (reason.is_some() || !loaded))
+            && self.keys.replica.take_restart_slot(&self.database).await?
+        {
+            if let Some(reason) = reason {
+                tracing::warn!("the KMS must restart: {reason}");
+            }
             self.keys.status.lock().restart_slot = Some((generation, until));
         }
         Ok(())
@@ -294,6 +301,7 @@ impl Follower {
             Replica::acknowledge(&self.database, &acknowledged).await?;
         }
         if first {
+            self.keys.status.lock().restart_slot = None;
             self.keys.replica.give_up_restart_slot(&self.database).await?;
         }
         let mut view = self.keys.view();

@@ -10,7 +10,7 @@ use super::{
     schema,
 };
 
-/// If a restarted JVM does not come back, the next replica waits no longer than this.
+/// If the front that holds it dies, the next replica waits no longer than this.
 pub const RESTART_SLOT: Duration = Duration::from_secs(120);
 
 pub struct Replica {

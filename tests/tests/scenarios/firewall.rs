@@ -76,16 +76,14 @@ fn after_the_firewall_loses_its_state_a_create_succeeds_and_no_decrypt_fails(lab
     at_once(&(0..16).collect::<Vec<_>>(), |number| {
         writer.kms.generate(&format!("absent{number}")).unwrap_err()
     });
-    let inside_jvm = || writer.metric("kms_lock_hold_seconds_sum{lock=\"key_table\"}");
-    let before = inside_jvm();
 
     lab.firewall.forget_everything();
     let (created, took) = timed(|| writer.kms.create("new"));
     let figures = hadoop.after_decrypts(100);
-    eprintln!("the create took {took:.1?}, {:.2} s of it inside the JVM; {figures:?}", inside_jvm() - before);
+    eprintln!("the create took {took:.1?}; {figures:?}");
     assert_eq!(created.unwrap(), "new@0");
     figures.assert_none_failed();
-    // The relay needs 0.8 s at the least, so a shorter stall shows that the JVM never waited for it.
+    // The create waited for the verdict on the dead flows, and no decrypt waited with it.
     assert!(figures.stall < took, "{figures:?}");
 
     assert!(writer.sidecar().drops.iter().any(|flow| flow.evidence.contains("fresh connections succeed")));

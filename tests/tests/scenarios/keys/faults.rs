@@ -73,17 +73,18 @@ fn fail_statement(lab: &Lab, cluster: &Cluster, (write, statement, fault): (Writ
 
 /// Saves waiting for the liveness probe, one pod after the other, at every point.
 fn hasten_restarts(cluster: &Cluster) {
-    let mut killed = Vec::new();
+    let (pods, mut killed) = (cluster.pods(), Vec::new());
     wait::until("every pod has followed, and restarted if it had to", || {
-        for pod in cluster.pods().into_iter().filter(|pod| pod.front().keys.unwrap().restart_needed.is_some())
-        {
-            if !killed.contains(&pod.name) {
+        for pod in &pods {
+            let front = pod.front();
+            if front.keys.unwrap().restart_needed.is_some() && !killed.contains(&pod.name) {
                 pod.kill(JVM);
-                killed.push(pod.name);
+                killed.push(pod.name.clone());
+            } else if front.not_ready.is_some_and(|reason| reason.contains("not listening")) {
+                pod.nudge_kubelet();
             }
         }
-        cluster.sql("SELECT count(*) FROM kms_operator_pending") == ["0"]
-            && cluster.pods().iter().all(Pod::is_serving)
+        cluster.sql("SELECT count(*) FROM kms_operator_pending") == ["0"] && pods.iter().all(Pod::is_serving)
     });
 }
 

@@ -85,7 +85,6 @@ fn colliding_and_invalid_writes_lose_nothing(lab: &Lab) {
     });
     assert!(fits > Some(500));
     servers[1].roll("full").unwrap();
-    eprintln!("widest row: {:?}", cluster.sql("SELECT max(length(kms_encoded)) FROM ranger_keystore"));
 
     let table = || cluster.sql("SELECT id, kms_alias, kms_version FROM ranger_keystore ORDER BY id");
     let before = table();
