@@ -587,6 +587,21 @@ spec:
                     explanation:
                       description: The cause, in one sentence.
                       type: string
+                    hold:
+                      description: The lock that was held, and for how long when it was first seen.
+                      nullable: true
+                      properties:
+                        lock:
+                          description: As in the metrics' `lock` label.
+                          type: string
+                        seconds:
+                          description: Rounded up.
+                          format: int32
+                          type: integer
+                      required:
+                      - lock
+                      - seconds
+                      type: object
                     kind:
                       description: What went wrong.
                       enum:
@@ -617,6 +632,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              outageEnded:
+                description: When a shared cause last ended. Pods get some time to recover by themselves after it.
+                format: date-time
+                nullable: true
+                type: string
               readyReplicas:
                 default: 0
                 description: Pods that serve.

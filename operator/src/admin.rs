@@ -52,7 +52,11 @@ impl Metrics {
             )?,
             replicas: by_cluster("kms_cluster_replicas", "Replicas wanted and ready.", &["state"])?,
             restarts: by_cluster("kms_cluster_restarts", "Evictions that count against the budget.", &[])?,
-breaches: by_cluster("kms_cluster_new_breach_seconds", "The hold that began an incident, then 0.", &["pod", "lock"])?,
+            breaches: by_cluster(
+                "kms_cluster_new_breach_seconds",
+                "The hold that began an incident, then 0.",
+                &["pod", "lock"],
+            )?,
             passes,
             registry,
             clusters: Mutex::default(),

@@ -37,7 +37,9 @@ impl ObservedPod {
     /// A frozen JVM's last dump says nothing about now.
     fn longest_hold(&self) -> Option<&HeldLock> {
         let held = &self.sidecar.as_ref()?.jvm.as_ref().filter(|_| !self.is_frozen())?.held;
-        held.iter().filter(|held| held.seconds > 0.0).max_by(|a, b| a.seconds.total_cmp(&b.seconds))
+        // One thread often holds several locks. Of those that are about as old, the first has the most waiters.
+        let oldest = held.iter().map(|held| held.seconds).fold(0.0, f64::max);
+        held.iter().find(|held| held.seconds > oldest / 2.0)
     }
 
     /// The server that the holder of the longest-held lock is waiting for.

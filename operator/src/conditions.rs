@@ -21,6 +21,7 @@ pub const READY: &str = "Ready";
 pub const RECONCILING: &str = "Reconciling";
 pub const STALLED: &str = "Stalled";
 pub const RESTART_HELD_BACK: &str = "RestartHeldBack";
+pub const DEPENDENCIES_REACHABLE: &str = "DependenciesReachable";
 const MAX_MESSAGE_CHARS: usize = 2000;
 
 /// A condition without its time and generation.
@@ -108,10 +109,10 @@ fn dependencies(pods: &[&ObservedPod]) -> Finding {
             pods.iter().filter_map(|pod| Some((pod.name.as_str(), pod.outage(protocol)?))).collect();
         if let Some((_, problem)) = cut_off.first() {
             let names = cut_off.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
-            return finding("DependenciesReachable", false, reason, format!("from {names}: {problem}"));
+            return finding(DEPENDENCIES_REACHABLE, false, reason, format!("from {names}: {problem}"));
         }
     }
-    finding("DependenciesReachable", true, "Reachable", "every pod reaches its servers")
+    finding(DEPENDENCIES_REACHABLE, true, "Reachable", "every pod reaches its servers")
 }
 
 fn key_health(keys: &[(&str, &Keys)]) -> Finding {

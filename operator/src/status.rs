@@ -4,7 +4,9 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use crate::{
     api::{KmsClusterStatus, Restart},
-    build, conditions, incidents,
+    build,
+    conditions::{self, DEPENDENCIES_REACHABLE, RESTART_HELD_BACK},
+    incidents,
     observe::{ObservedPod, Rollout},
     remediate::{Decision, Restraint, Situation, decide, within_window},
     validate::ValidatedCluster,
@@ -48,12 +50,21 @@ pub fn next(
         within_window(restart, policy, now) || pods.iter().any(|pod| pod.uid == restart.uid)
     });
     restarts.drain(..restarts.len().saturating_sub(KEPT_RESTARTS));
+    let was = |kind: &str, reasons: &[&str]| {
+        old.conditions.iter().any(|c| c.type_ == kind && reasons.contains(&c.reason.as_str()))
+    };
+    let reachable =
+        findings.iter().any(|finding| finding.kind == DEPENDENCIES_REACHABLE && finding.holds == Some(true));
+    let just_ended = was(RESTART_HELD_BACK, &["SharedCause"])
+        || reachable && was(DEPENDENCIES_REACHABLE, &["PostgreSQL", "ZooKeeper"]);
+    let outage_ended = just_ended.then_some(now).or(old.outage_ended.as_ref().map(|ended| ended.0));
     let decision = decide(&Situation {
         policy,
         replicas,
         rollout_complete: rollout.complete,
         pods,
         history: &restarts,
+        outage_ended,
         now,
     });
     let evict = matches!(decision, Decision::Evict { .. } | Decision::Resume);
@@ -79,6 +90,10 @@ pub fn next(
         master_key_fingerprint: pinned(cluster, old, pods),
         incidents,
         restarts,
+        outage_ended: match restraint {
+            Some(Restraint::SharedCause(_)) => old.outage_ended.clone(),
+            _ => outage_ended.map(Time),
+        },
         latest_set_aside: set_aside.max(old.latest_set_aside),
         ..counted(generation, old, pods)
     };
@@ -142,6 +157,18 @@ mod tests {
         let second = pass(&first.status, &pods, 105);
         assert!(first.evict && second.evict);
         assert_eq!(second.status, first.status);
+    }
+
+    #[test]
+    fn a_pod_gets_time_to_recover_after_an_outage() {
+        let stuck = [stuck_on("a", Activity::ConnectingPostgres)];
+        let mut cut_off = stuck.clone();
+        cut_off[0].front.as_mut().unwrap().keys.as_mut().unwrap().unreachable = Some("down".into());
+        let during = pass(&KmsClusterStatus::default(), &cut_off, 100).status;
+        assert_eq!(pass(&during, &cut_off, 500).status, during);
+        let after = pass(&during, &stuck, 600);
+        assert!(!after.evict && !pass(&after.status, &stuck, 629).evict);
+        assert!(pass(&after.status, &stuck, 630).evict);
     }
 
     #[test]

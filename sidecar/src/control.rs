@@ -1,5 +1,5 @@
 //! How the front instructs the relay: one line of JSON each way over a Unix socket, which only
-//! those two containers mount.
+//! our own containers mount.
 
 use std::{io, path::PathBuf, time::Duration};
 

@@ -121,7 +121,8 @@ impl Pod {
 
     /// After a back-off the kubelet otherwise leaves a pod alone for 10 s or more.
     pub fn nudge_kubelet(&self) {
-        kubectl(&["annotate", "--overwrite", "pod", &self.name, &format!("lab/nudge={}", fastrand::u32(..))]).output_text();
+        kubectl(&["annotate", "--overwrite", "pod", &self.name, &format!("lab/nudge={}", fastrand::u32(..))])
+            .output_text();
     }
 
     pub fn kill(&self, container: &str) {

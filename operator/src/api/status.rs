@@ -35,6 +35,9 @@ pub struct KmsClusterStatus {
     /// The evictions that count against the budget, oldest first.
     #[serde(default)]
     pub restarts: Vec<Restart>,
+    /// When a shared cause last ended. Pods get some time to recover by themselves after it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outage_ended: Option<Time>,
     /// The newest row of kms_operator_set_aside that has had its Event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub latest_set_aside: Option<i64>,

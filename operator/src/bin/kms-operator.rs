@@ -46,6 +46,9 @@ async fn main() -> anyhow::Result<()> {
         .with_context(|| format!("cannot listen on port {admin_port}"))?;
     let metrics = Metrics::new()?;
     tokio::spawn(metrics.clone().serve(listener));
-    let client = kube::Client::try_default().await.context("cannot find a Kubernetes cluster")?;
+    let mut config = kube::Config::infer().await.context("cannot find a Kubernetes cluster")?;
+    // A refused eviction is a 429, which we have to see rather than wait out. Passes back off by themselves.
+    config.default_retry = false;
+    let client = kube::Client::try_from(config)?;
     controller::run(client, sidecar_image, metrics).await
 }

@@ -70,13 +70,18 @@ pub fn prepare_database(cluster: &ValidatedCluster, image: &str) -> Container {
         "prepare-database".to_owned(),
         format!("--dbks-site={CONF_DIR}/dbks-site.xml"),
         format!("--state-dir={STATE_DIR}"),
+        format!("--control-socket={CONTROL_DIR}/control"),
         format!("--guard={guard}"),
     ];
     command.extend((!postgres.initialize).then(|| "--require-tables".to_owned()));
     Container {
         command: Some(command),
         env: Some([database_login(cluster), vec![master_password(cluster)]].concat()),
-        volume_mounts: Some(vec![mount("conf", CONF_DIR), mount("state", STATE_DIR)]),
+        volume_mounts: Some(vec![
+            mount("conf", CONF_DIR),
+            mount("state", STATE_DIR),
+            mount("control", CONTROL_DIR),
+        ]),
         // The operator repeats its error in status.
         termination_message_policy: Some("FallbackToLogsOnError".to_owned()),
         resources: Some(resources("50m", "32Mi", "256Mi")),
@@ -109,6 +114,8 @@ pub fn kms(cluster: &ValidatedCluster) -> Container {
             mount("tmp", "/tmp"),
             passwd,
         ]),
+        // Passes at once, which prompts the kubelet to start the front without waiting for its next round.
+        startup_probe: Some(probe("/livez", SIDECAR_ADMIN_PORT, 1, 60)),
         // Fails only when the front asks for a restart. The pod is unready from the first failure,
         // so the rest give its requests time to move.
         liveness_probe: Some(Probe {

@@ -146,7 +146,10 @@ mod tests {
             let has = |c: &_| serde_json::to_string(c).unwrap().contains(needle);
             all.filter(has).map(|container| container.name).collect::<Vec<_>>()
         };
-        assert_eq!(holders("{}", r#""name":"control""#), ["kms-sidecar", "kms-token-manager"]);
+        assert_eq!(
+            holders("{}", r#""name":"control""#),
+            ["kms-sidecar", "prepare-database", "kms-token-manager"]
+        );
         assert_eq!(holders("{}", r#""name":"tmp""#), ["kms-sidecar", "kms"]);
         assert_eq!(holders("slo: {threadDumps: false}", r#""name":"tmp""#), ["kms"]);
         assert_eq!(holders("{}", "MASTER_KEY_PASSWORD"), ["prepare-database", "kms"]);

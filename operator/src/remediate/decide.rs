@@ -12,12 +12,16 @@ use crate::{
     validate::Policy,
 };
 
+/// Ranger's pool tries a lost connection three times, 5 s apart, and pods recover unevenly.
+const RECOVERY_SECONDS: i64 = 30;
+
 pub struct Situation<'a> {
     pub policy: &'a Policy,
     pub replicas: usize,
     pub rollout_complete: bool,
     pub pods: &'a [ObservedPod],
     pub history: &'a [Restart],
+    pub outage_ended: Option<Timestamp>,
     pub now: Timestamp,
 }
 
@@ -44,6 +48,8 @@ pub enum Restraint {
     ReportsMissing(String),
     #[error("a restart would not help: {0}")]
     SharedCause(String),
+    #[error("an outage has just ended, and the pod may recover by itself")]
+    Recovering,
     #[error("pod {0} is still stopping")]
     RestartInProgress(String),
     #[error("a rollout is under way")]
@@ -63,6 +69,7 @@ impl Restraint {
             Self::Paused(_) => "Paused",
             Self::ReportsMissing(_) => "ReportsMissing",
             Self::SharedCause(_) => "SharedCause",
+            Self::Recovering => "Recovering",
             Self::RestartInProgress(_) => "RestartInProgress",
             Self::RolloutInProgress => "RolloutInProgress",
             Self::PodStarting(_) => "PodStarting",
@@ -124,9 +131,11 @@ fn restraint(
         Some(Restraint::PodStarting(name(pod)))
     } else if let Some(pod) = breaching.iter().chain(others).find(silent) {
         Some(Restraint::ReportsMissing(name(pod)))
+    } else if breaching.len() > 1 && others.is_empty() {
+        Some(Restraint::SharedCause("every replica is past the SLO".to_owned()))
     } else {
-        (breaching.len() > 1 && others.is_empty())
-            .then(|| Restraint::SharedCause("every replica is past the SLO".to_owned()))
+        let since = situation.outage_ended.map(|ended| situation.now.duration_since(ended).as_secs());
+        since.is_some_and(|seconds| seconds < RECOVERY_SECONDS).then_some(Restraint::Recovering)
     }
 }
 

@@ -33,6 +33,7 @@ fn decision(spec: &str, pods: &[ObservedPod], history: &[Restart], second: i64) 
         rollout_complete: true,
         pods,
         history,
+        outage_ended: None,
         now: at(second),
     })
 }
@@ -74,6 +75,7 @@ fn each_restraint_says_why() {
         rollout_complete: false,
         pods: &[wedged("b")],
         history: &[],
+        outage_ended: None,
         now: at(0),
     };
     assert_eq!(decide(&rolling), Decision::HoldBack(Restraint::RolloutInProgress));
@@ -129,7 +131,7 @@ proptest! {
                 _ => pods[index] = healthy(&name),
             }
             let policy = &validated(RESTART).policy;
-            match decide(&Situation { policy, replicas: 3, rollout_complete: true, pods: &pods, history: &history, now: at(now) }) {
+            match decide(&Situation { policy, replicas: 3, rollout_complete: true, pods: &pods, history: &history, outage_ended: None, now: at(now) }) {
                 Decision::Evict { pod, .. } => history.push(restart(&pod, now)),
                 Decision::Resume => {}
                 Decision::NoBreach | Decision::HoldBack(_) => continue,

@@ -1,6 +1,6 @@
 //! Keeps this replica in step with the database, and settles turns whose holder has gone quiet.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use kms_common::config::GONE_REPLICAS_FILE;
 use tokio::{
@@ -12,8 +12,9 @@ use super::{
     KeySafety,
     database::{Database, DbError},
     master_key,
+    prepare::FIRST_START_PERMIT,
     replica::{Census, RESTART_SLOT, Replica},
-    rows::{self, COLUMNS},
+    rows::{self, COLUMNS, KeyRows},
     schema, turn,
     view::Changes,
 };
@@ -27,7 +28,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const SLOW_DATABASE: Duration = Duration::from_secs(1);
 const CATCH_UP_PATIENCE: Duration = Duration::from_secs(5);
 const READ_TABLE_DEADLINE: Duration = Duration::from_secs(20);
-const FIRST_START_PERMIT: Duration = Duration::from_secs(5);
 const DAMAGED_KEYS_SHOWN: usize = 10;
 
 /// When the latest pass began, and how it ended.
@@ -56,6 +56,7 @@ pub struct Follower {
     settled_pulse: Option<String>,
     settled_signature: Option<String>,
     was_slow: bool,
+    looked_damaged: Vec<String>,
 }
 
 impl KeySafety {
@@ -75,7 +76,14 @@ impl KeySafety {
 
 impl Follower {
     pub fn new(keys: Arc<KeySafety>, database: Database) -> Self {
-        Self { keys, database, settled_pulse: None, settled_signature: None, was_slow: false }
+        Self {
+            keys,
+            database,
+            settled_pulse: None,
+            settled_signature: None,
+            was_slow: false,
+            looked_damaged: Vec::new(),
+        }
     }
 
     pub async fn run(mut self, passes: watch::Sender<LatestPass>) {
@@ -155,7 +163,7 @@ impl Follower {
             self.settled_signature.as_ref() == Some(&census.signature) && census.pending.is_empty();
         if !unchanged || self.keys.view().needs_reading() {
             self.settled_signature = None;
-            let complete = self.follow(&census, &pulse).await?;
+            let complete = self.follow(&census).await?;
             self.settled_signature = complete.then_some(census.signature);
         }
         self.settled_pulse = (census.turn.is_none() && self.settled_signature.is_some()).then_some(pulse);
@@ -248,7 +256,11 @@ impl Follower {
     async fn seek_restart(&self) -> Result<(), Setback> {
         let (reason, generation, loaded) = {
             let view = self.keys.view();
-            (view.jvm.restart_reason().filter(|_| !view.jvm.owes_answer), view.jvm.generation, view.jvm.loaded)
+            (
+                view.jvm.restart_reason().filter(|_| !view.jvm.owes_answer),
+                view.jvm.generation,
+                view.jvm.loaded,
+            )
         };
         let slot = self.keys.status.lock().restart_slot;
         let wanted = reason.is_some() && slot.is_none_or(|(held_for, _)| held_for != generation);
@@ -266,8 +278,19 @@ impl Follower {
         Ok(())
     }
 
+    /// A write in progress looks like damage, so only what two readings agree on is shown.
+    fn note_damage(&mut self, table: &BTreeMap<String, KeyRows>) -> bool {
+        let damaged = table.iter().filter_map(|(key, rows)| Some(format!("{key:?}: {}", rows.damage()?)));
+        let damaged: Vec<_> = damaged.take(DAMAGED_KEYS_SHOWN).collect();
+        let confirmed = std::mem::replace(&mut self.looked_damaged, damaged.clone()) == damaged;
+        if confirmed {
+            self.keys.status.lock().damaged = damaged;
+        }
+        confirmed
+    }
+
     /// Returns whether nothing is left for the next pass.
-    async fn follow(&self, census: &Census, pulse: &str) -> Result<bool, Setback> {
+    async fn follow(&mut self, census: &Census) -> Result<bool, Setback> {
         let generation = {
             let mut view = self.keys.view();
             view.begin_reading();
@@ -275,11 +298,7 @@ impl Follower {
         };
         let sql = format!("SELECT {COLUMNS} FROM ranger_keystore");
         let table = rows::by_key(&self.database.query_within(READ_TABLE_DEADLINE, &sql, &[]).await?)?;
-        // Any turn may be the cause of what looks like damage.
-        if census.turn.is_none() && self.pulse().await? == pulse {
-            let damaged = table.iter().filter_map(|(key, rows)| Some(format!("{key:?}: {}", rows.damage()?)));
-            self.keys.status.lock().damaged = damaged.take(DAMAGED_KEYS_SHOWN).collect();
-        }
+        let damage_is_known = census.turn.is_none() && self.note_damage(&table);
         let announced =
             |removed| census.pending.iter().filter(|p| p.removed == removed).map(|p| p.key.clone()).collect();
         let (changes, first) = {
@@ -290,7 +309,7 @@ impl Follower {
             )
         };
         if !first && changes == Changes::default() {
-            return Ok(census.pending.is_empty() && !self.keys.view().is_writing());
+            return Ok(damage_is_known && census.pending.is_empty() && !self.keys.view().is_writing());
         }
         let refreshed = self.keys.refresh(&table, &changes).await.map_err(Setback::Behind)?;
         let acknowledged: Vec<_> =
@@ -301,6 +320,7 @@ impl Follower {
             Replica::acknowledge(&self.database, &acknowledged).await?;
         }
         if first {
+            self.keys.command(Command::Revoke).await.map_err(Setback::Behind)?;
             self.keys.status.lock().restart_slot = None;
             self.keys.replica.give_up_restart_slot(&self.database).await?;
         }
@@ -317,6 +337,6 @@ impl Follower {
             return Err(Setback::Behind(format!("the KMS and the database disagree on key {key:?}")));
         }
         view.jvm.loaded = true;
-        Ok(acknowledged.len() == census.pending.len() && !view.is_writing())
+        Ok(damage_is_known && acknowledged.len() == census.pending.len() && !view.is_writing())
     }
 }

@@ -12,8 +12,13 @@ use super::{
     rows::{self, COLUMNS},
     schema,
 };
-use crate::process::{environment, read_site};
+use crate::{
+    control::{self, Command, monotonic_now},
+    process::{environment, read_site},
+};
 
+/// Nothing else is written meanwhile: no request reaches a new JVM, and the front then revokes it.
+pub(super) const FIRST_START_PERMIT: Duration = Duration::from_secs(120);
 const DEADLINE: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
@@ -30,6 +35,9 @@ pub struct Preparation {
     /// A directory whose file master-key-fingerprint pins the database.
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// The control socket of a kms-sidecar, to let the KMS store a first master key through it.
+    #[arg(long, value_name = "PATH")]
+    control_socket: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -65,6 +73,14 @@ pub async fn run(preparation: &Preparation) -> anyhow::Result<()> {
             "cannot change the schema; the KMS's user must own Ranger's tables and be allowed to create tables",
         )?;
         transaction.commit().await.map_err(DbError::from)?;
+        // The KMS starts next, and may need this before the front is there to give it.
+        if let Some(socket) = preparation.control_socket.clone().filter(|_| found.master_key.is_none()) {
+            let until = monotonic_now().saturating_add(FIRST_START_PERMIT);
+            control::Client { socket }
+                .send(Command::Permit { until })
+                .await
+                .context("the sidecar did not answer")?;
+        }
         for (key, damage) in found.keys.iter().filter_map(|(key, rows)| Some((key, rows.damage()?))) {
             println!("key {key:?} is damaged and was left as it is: {damage}");
         }
