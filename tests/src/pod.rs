@@ -111,12 +111,19 @@ impl Pod {
         })
     }
 
+    pub fn signal(&self, containers: &[&str], sent: Signal) {
+        // All are found first, so that they get it at the same moment.
+        for pid in containers.iter().map(|container| self.pid(container)).collect::<Vec<_>>() {
+            signal(pid, sent);
+        }
+    }
+
     pub fn freeze(&self, container: &str) {
-        signal(self.pid(container), Signal::SIGSTOP);
+        self.signal(&[container], Signal::SIGSTOP);
     }
 
     pub fn thaw(&self, container: &str) {
-        signal(self.pid(container), Signal::SIGCONT);
+        self.signal(&[container], Signal::SIGCONT);
     }
 
     /// After a back-off the kubelet otherwise leaves a pod alone for 10 s or more.
@@ -126,6 +133,6 @@ impl Pod {
     }
 
     pub fn kill(&self, container: &str) {
-        signal(self.pid(container), Signal::SIGKILL);
+        self.signal(&[container], Signal::SIGKILL);
     }
 }

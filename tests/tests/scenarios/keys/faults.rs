@@ -10,6 +10,7 @@ use kms_lab::{
     tripwire::Fault,
     wait,
 };
+use nix::sys::signal::Signal;
 
 crate::scenarios![
     a_failed_statement_ends_in_success_or_a_clean_retry,
@@ -173,8 +174,8 @@ fn a_writer_that_dies_freezes_or_is_cut_off_loses_its_turn(lab: &Lab) {
         ("front-dies", &|| writer.kill(FRONT), &nothing),
         ("jvm-dies", &|| writer.kill(JVM), &nothing),
         ("jvm-freezes", &|| writer.freeze(JVM), &|| writer.thaw(JVM)),
-        ("pod-freezes", &|| everything.into_iter().for_each(|c| writer.freeze(c)), &|| {
-            everything.into_iter().for_each(|c| writer.thaw(c))
+        ("pod-freezes", &|| writer.signal(&everything, Signal::SIGSTOP), &|| {
+            writer.signal(&everything, Signal::SIGCONT)
         }),
         ("cut-off", &|| lab.firewall.cut_off(&writer.ip), &|| lab.firewall.heal()),
     ];

@@ -49,9 +49,12 @@ fn stock_ranger_loses_keys_and_the_guard_stops_its_races(lab: &Lab) {
     }
     assert!(lab.tripwire.disarm());
 
+    let too_long = b.kms.create_with(&json!({"name": "long", "description": "d".repeat(513)}));
+
     let losses = ledger.losses(&lab.unguarded("stock-fresh", "stock", &Arc::default()).kms);
     let lost = |key: &str| losses.iter().any(|loss| loss.contains(key) && !loss.contains("two writers"));
     assert!(lost("raced") && lost("again@") && lost("reset@"), "{losses:?}");
+    assert!(too_long.is_err() || lost("long@"), "{losses:?}");
     assert!(!lost("guarded") && !lost("warm"), "{losses:?}");
     assert_ne!(lab.postgres.sql("stock", "SELECT count(*) FROM kms_operator_set_aside"), ["0"]);
 }
