@@ -100,6 +100,12 @@ impl ObservedPod {
             (Some(Verdict::Slow), _) => {
                 Some("the connection is alive and the server has not replied".to_owned())
             }
+            (Some(Verdict::Working), _) => {
+                Some("the connection is alive and the server is working on the statement".to_owned())
+            }
+            (Some(Verdict::LockWait), _) => {
+                Some("the connection is alive and the statement waits for a lock in the database".to_owned())
+            }
             (Some(Verdict::BackPressure), _) => Some("the server is not reading".to_owned()),
             (Some(Verdict::PathDown), _) => {
                 Some("fresh connections fail too, so the server or the path is down".to_owned())

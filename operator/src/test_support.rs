@@ -80,5 +80,10 @@ pub fn stuck_on(name: &str, activity: Activity) -> ObservedPod {
 }
 
 pub fn zookeeper_peer(address: &str, unreachable: Option<&str>) -> Peer {
-    Peer { protocol: Protocol::ZooKeeper, address: address.into(), unreachable: unreachable.map(Into::into) }
+    Peer {
+        protocol: Protocol::ZooKeeper,
+        address: address.into(),
+        unreachable: unreachable.map(Into::into),
+        failure: None,
+    }
 }

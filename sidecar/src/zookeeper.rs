@@ -1,22 +1,49 @@
 //! What the relay knows of ZooKeeper: its client pings every few seconds, and a healthy server
-//! answers everything at once. That holds under SASL and TLS too, so no byte is interpreted.
+//! answers everything at once. That holds under SASL and TLS too, so only the handshake is read.
 
-use crate::relay::dialect::{Dialect, Outbox, Refusal};
+use std::io;
+
+use kms_common::report::{Phase, Session, ZooKeeperSession};
+use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
+
+use crate::relay::{
+    Upstream,
+    dialect::{Dialect, Outbox, Refusal, SetUp},
+};
+
+const TLS_HANDSHAKE: u8 = 0x16;
+/// Length, protocol version, timeout and session id. The session's password follows, and is not kept.
+const GRANT_BYTES: usize = 20;
+const MAX_STATUS_BYTES: u64 = 4096;
 
 #[derive(Default)]
 pub struct Exchange {
     client_spoke_last: bool,
+    first_byte: Option<u8>,
+    grant: Vec<u8>,
+}
+
+impl Exchange {
+    fn session(&self) -> Option<ZooKeeperSession> {
+        // A request starts with a small length; TLS and the four-letter words do not.
+        let grant = self.grant.get(8..).filter(|_| self.first_byte == Some(0))?;
+        let (timeout, id) = grant.split_first_chunk()?;
+        let id = u64::from_be_bytes(*id.first_chunk()?);
+        Some(ZooKeeperSession { id: format!("{id:#x}"), timeout_millis: u32::from_be_bytes(*timeout) })
+    }
 }
 
 impl Dialect for Exchange {
     fn client_sent(&mut self, bytes: &[u8], outbox: &mut Outbox) -> Result<(), Refusal> {
         self.client_spoke_last = true;
+        self.first_byte = self.first_byte.or(bytes.first().copied());
         outbox.to_server.extend_from_slice(bytes);
         Ok(())
     }
 
     fn server_sent(&mut self, bytes: &[u8], outbox: &mut Outbox) -> Result<(), Refusal> {
         self.client_spoke_last = false;
+        self.grant.extend(bytes.iter().take(GRANT_BYTES - self.grant.len()));
         outbox.to_client.extend_from_slice(bytes);
         Ok(())
     }
@@ -25,7 +52,51 @@ impl Dialect for Exchange {
         self.client_spoke_last
     }
 
+    fn set_up(&self) -> SetUp {
+        match self.first_byte {
+            _ if !self.grant.is_empty() => SetUp::Done,
+            None => SetUp::ClientsTurn,
+            Some(TLS_HANDSHAKE) => SetUp::ServersTurn(Phase::Tls),
+            Some(_) => SetUp::ServersTurn(Phase::Handshake),
+        }
+    }
+
+    fn describe(&self, shown: &mut Session) {
+        if shown.zookeeper.is_none() {
+            shown.zookeeper = self.session();
+        }
+    }
+
+    fn is_opaque(&self) -> bool {
+        self.first_byte == Some(TLS_HANDSHAKE)
+    }
+
     fn replies_are_prompt(&self) -> bool {
         true
+    }
+}
+
+/// Asks with `srvr`, the one word allowed by default. It opens no session.
+pub async fn is_serving(stream: &mut Upstream) -> io::Result<bool> {
+    stream.write_all(b"srvr").await?;
+    let mut status = String::new();
+    stream.take(MAX_STATUS_BYTES).read_to_string(&mut status).await?;
+    Ok(!status.is_empty() && !status.contains("not currently serving"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grant_is_read_in_any_pieces_and_ciphertext_is_not() {
+        let grant = b"\0\0\0\x25\0\0\0\0\0\0\x75\x30\x01\0\0\0\0\0\0\x2a\0\0\0\x10a session secret\0";
+        let granted = ZooKeeperSession { id: "0x10000000000002a".into(), timeout_millis: 30_000 };
+        for (first_byte, expected) in [(0, Some(granted)), (TLS_HANDSHAKE, None)] {
+            let (mut exchange, mut outbox) = (Exchange::default(), Outbox::default());
+            exchange.client_sent(&[first_byte], &mut outbox).unwrap();
+            grant.chunks(3).for_each(|piece| exchange.server_sent(piece, &mut outbox).unwrap());
+            assert_eq!(exchange.session(), expected);
+        }
     }
 }

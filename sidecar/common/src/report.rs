@@ -88,6 +88,54 @@ pub struct Peer {
     pub address: String,
     /// Why the latest fresh connection failed.
     pub unreachable: Option<String>,
+    /// The latest connection that could not be set up, until one is.
+    pub failure: Option<SetUpFailure>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SetUpFailure {
+    pub phase: Phase,
+    pub cause: String,
+}
+
+/// The steps of setting a connection up, in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Phase {
+    Resolve,
+    Options,
+    Connect,
+    Tls,
+    /// PostgreSQL's start-up message, or ZooKeeper's session request.
+    Handshake,
+    Authentication,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+impl Phase {
+    pub const ALL: [Self; 6] =
+        [Self::Resolve, Self::Options, Self::Connect, Self::Tls, Self::Handshake, Self::Authentication];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Resolve => "resolve",
+            Self::Options => "options",
+            Self::Connect => "connect",
+            Self::Tls => "tls",
+            Self::Handshake => "handshake",
+            Self::Authentication => "authentication",
+            Self::Other => "other",
+        }
+    }
+}
+
+impl std::fmt::Display for SetUpFailure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.phase.label(), self.cause)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -97,12 +145,40 @@ pub struct Session {
     pub protocol: Protocol,
     pub peer: String,
     pub verdict: Verdict,
+    /// What the verdict rests on. Empty while it is healthy.
+    pub evidence: String,
     /// How long a reply has been owed.
     pub waiting_seconds: f64,
     /// As read back from the kernel.
     pub socket: SocketSettings,
     /// Whether PostgreSQL took our keepalive settings for its own end.
     pub server_keepalive: Option<bool>,
+    /// Whether the relay encrypts it.
+    pub tls: bool,
+    /// What PostgreSQL says of it while a reply is overdue.
+    pub backend: Option<Backend>,
+    /// Absent when the client encrypts for itself.
+    pub zookeeper: Option<ZooKeeperSession>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backend {
+    Working,
+    LockWait,
+    Idle,
+    Gone,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ZooKeeperSession {
+    /// In hexadecimal, as in ZooKeeper's logs.
+    pub id: String,
+    pub timeout_millis: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,6 +187,10 @@ pub enum Verdict {
     Healthy,
     /// The flow is alive and the server has not replied yet.
     Slow,
+    /// PostgreSQL says that it is running the statement.
+    Working,
+    /// PostgreSQL says that the statement waits for a lock.
+    LockWait,
     /// The server is not reading.
     BackPressure,
     /// Retransmissions go unanswered, and the evidence is not yet in.
@@ -128,6 +208,8 @@ impl Verdict {
         match self {
             Self::Healthy => "healthy",
             Self::Slow => "slow",
+            Self::Working => "working",
+            Self::LockWait => "lock_wait",
             Self::BackPressure => "back_pressure",
             Self::Suspect => "suspect",
             Self::PathDown => "path_down",

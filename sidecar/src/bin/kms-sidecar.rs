@@ -22,9 +22,11 @@ use kms_sidecar::{
     jvm::Watcher,
     keys::prepare::{self, Preparation},
     locks::LockMetrics,
+    postgres::{Credentials, TlsSettings},
     process,
-    relay::{Peer, Relay},
+    relay::{Dialler, Peer, Relay},
 };
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::UnixListener;
 
 /// Relays connections to PostgreSQL and ZooKeeper, and resets any that a firewall has dropped.
@@ -51,8 +53,14 @@ struct Cli {
     /// A directory with the file slo.json.
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// Log in to PostgreSQL to ask about silent sessions, and to end the backends of dropped ones.
+    /// Put the KMS's own user and password in the variables KMS_DB_USER and KMS_DB_PASSWORD.
+    #[arg(long)]
+    observe: bool,
     #[command(flatten)]
     network: NetworkFlags,
+    #[command(flatten)]
+    tls: TlsSettings,
 }
 
 #[derive(Subcommand)]
@@ -119,11 +127,17 @@ async fn relay(cli: Cli) -> anyhow::Result<()> {
     let stop = process::stop_signal()?;
     let network = cli.network.settings();
     network.check()?;
+    let tls = cli.tls.checked()?;
+    let credentials = cli.observe.then(credentials).transpose()?.map(Arc::new);
+    raise_descriptor_limit();
     let mut listeners = Vec::new();
     for (protocol, routes) in [(Protocol::Postgres, cli.postgres), (Protocol::ZooKeeper, cli.zookeeper)] {
         for (listen, endpoint) in routes {
             tracing::info!(protocol = protocol.label(), %listen, peer = %endpoint, "relaying");
-            listeners.push((process::listen(listen)?, Arc::new(Peer::new(protocol, endpoint))));
+            let is_postgres = protocol == Protocol::Postgres;
+            let dialler = Dialler { endpoint, listen, network, tls: tls.clone().filter(|_| is_postgres) };
+            let peer = Peer::new(protocol, dialler, credentials.clone().filter(|_| is_postgres));
+            listeners.push((process::listen(listen)?, Arc::new(peer)));
         }
     }
     let registry = prometheus::Registry::new();
@@ -143,6 +157,22 @@ async fn relay(cli: Cli) -> anyhow::Result<()> {
     tokio::spawn(Admin::new(registry, relay, cli.state_dir)?.serve(process::listen(cli.admin)?));
     stop.await;
     Ok(())
+}
+
+fn credentials() -> anyhow::Result<Credentials> {
+    let user = process::environment("KMS_DB_USER").filter(|user| !user.is_empty());
+    Ok(Credentials {
+        user: user.context("--observe needs a login; set KMS_DB_USER and KMS_DB_PASSWORD")?,
+        password: process::environment("KMS_DB_PASSWORD").unwrap_or_default(),
+    })
+}
+
+/// A session takes two descriptors, and the usual soft limit is 1,024.
+fn raise_descriptor_limit() {
+    let files = Resource::RLIMIT_NOFILE;
+    if let Err(error) = getrlimit(files).and_then(|(_, hard)| setrlimit(files, hard, hard)) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
 }
 
 fn listen_privately(path: &Path) -> std::io::Result<UnixListener> {

@@ -72,6 +72,11 @@ fn lengths(bytes: &[u8]) -> Result<Option<(usize, usize)>, Refusal> {
     Ok(Some((total.min(HEAD), total.saturating_sub(HEAD))))
 }
 
+/// Whether a head's body is short enough to be sure that no `Rest` follows.
+pub fn is_whole(body: &[u8]) -> bool {
+    HEADER + body.len() < HEAD
+}
+
 pub fn message(kind: u8, body: &[u8]) -> Vec<u8> {
     let length = u32::try_from(body.len() + 4).unwrap_or(u32::MAX);
     [&[kind], &length.to_be_bytes()[..], body].concat()

@@ -2,6 +2,15 @@
 
 mod conversation;
 mod frame;
+mod login;
+mod observer;
+mod state;
+mod tls;
 mod write_gate;
 
-pub use self::{conversation::Conversation, write_gate::WriteGate};
+pub use self::{
+    conversation::Conversation,
+    observer::{Credentials, Identity, Observer},
+    tls::{TlsSettings, ask_for_tls},
+    write_gate::WriteGate,
+};

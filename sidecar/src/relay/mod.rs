@@ -1,13 +1,17 @@
 //! The relay: accepts on loopback, dials out with enforced settings, and resets flows proven dead.
 
+mod dial;
 pub mod dialect;
+mod inquiry;
 mod orders;
 mod peer;
 mod pump;
 mod report;
 mod session;
 mod socket;
+mod standing;
 mod tcp_info;
+mod upstream;
 mod verdict;
 
 use std::{
@@ -21,20 +25,22 @@ use std::{
 
 use kms_common::{
     config::Network,
-    report::{DroppedFlow, Protocol, Session as SessionReport, Verdict},
+    report::{DroppedFlow, Protocol, Session as SessionReport, SetUpFailure, Verdict},
 };
 use parking_lot::Mutex;
 use tokio::{
+    io::AsyncWriteExt as _,
     net::{TcpListener, TcpStream},
     sync::{Semaphore, mpsc},
 };
 
-pub use self::peer::Peer;
 use self::{
+    dial::Connected,
     dialect::Dialect,
     pump::{End, Pump},
     session::{Order, Session},
 };
+pub use self::{dial::Dialler, peer::Peer, upstream::Upstream};
 use crate::{
     jvm::Watcher,
     postgres::{Conversation, WriteGate},
@@ -43,6 +49,7 @@ use crate::{
 
 const MAX_SESSIONS_PER_PEER: usize = 4096;
 const MAX_PENDING_ORDERS: usize = 16;
+const GOODBYE: Duration = Duration::from_secs(1);
 const REMEMBERED_DROPS: usize = 16;
 
 pub struct Relay {
@@ -88,6 +95,8 @@ impl Relay {
     }
 
     pub async fn serve(self: Arc<Self>, listener: TcpListener, peer: Arc<Peer>) {
+        let watched = peer.clone();
+        tokio::spawn(async move { watched.watch().await });
         let slots = Arc::new(Semaphore::new(MAX_SESSIONS_PER_PEER));
         while let Ok(slot) = slots.clone().acquire_owned().await {
             let client = process::accept(&listener).await;
@@ -100,14 +109,14 @@ impl Relay {
     }
 
     async fn carry(&self, client: TcpStream, peer: Arc<Peer>) {
-        let (server, settings) = match peer.dial(&self.network).await {
+        // Boxed, like the clean-up below, so that a session does not keep room for either.
+        let Connected { stream, address, settings } = match Box::pin(peer.dial()).await {
             Ok(connected) => connected,
-            Err(error) => {
-                self.metrics.count_dial_failure(&peer, &error);
+            Err(failure) => {
+                self.set_up_failed(&peer, &failure);
                 return socket::reset_on_close(&client);
             }
         };
-        let Ok(address) = server.peer_addr() else { return socket::reset_on_close(&client) };
         let id = self.next_session.fetch_add(1, Ordering::Relaxed);
         let shown = Arc::new(Mutex::new(SessionReport {
             id,
@@ -115,33 +124,64 @@ impl Relay {
             peer: peer.endpoint.to_string(),
             verdict: Verdict::Healthy,
             socket: settings,
+            tls: matches!(stream, Upstream::Tls(_)),
             ..Default::default()
         }));
         let (sender, mut orders) = mpsc::channel(MAX_PENDING_ORDERS);
         self.sessions.lock().insert(id, Handle { peer: peer.clone(), orders: sender, shown: shown.clone() });
 
-        let pump = Pump::new(client, server, self.dialect(peer.protocol, id));
-        let mut session = Session::new(pump, peer.clone(), address, self.network, shown);
+        let pump = Pump::new(client, stream, self.dialect(&peer, id));
+        let mut session = Box::new(Session::new(pump, peer.clone(), address, shown));
         let end = session.run(&mut orders).await;
         self.sessions.lock().remove(&id);
+        drop(orders);
+        Box::pin(self.clean_up(id, session, end)).await;
+    }
+
+    async fn clean_up(&self, id: u64, session: Box<Session>, end: End) {
+        let (peer, address, idle) = (session.peer.clone(), session.address, session.idle_before);
         self.metrics.count_end(&peer, &end);
-        if !matches!(end, End::Closed) {
-            // Never a replay: only the client knows whether its request is safe to repeat.
-            socket::reset_on_close(&session.pump.client);
-            socket::reset_on_close(&session.pump.server);
-            let (idle, protocol) = (session.idle_before, peer.protocol.label());
-            tracing::warn!(session = id, protocol, peer = %peer.endpoint, ?idle, "reset: {end}");
+        if let Some(failure) = session.set_up_failure(&end) {
+            self.set_up_failed(&peer, &failure);
         }
+        let Pump { client, mut server, dialect, .. } = session.into_pump();
+        let identity = dialect.identity().cloned();
+        drop(dialect);
+        if matches!(end, End::Closed | End::ServerClosed) {
+            drop(client);
+            // Without TLS's closing alert the server logs an error.
+            let _ = dial::within(GOODBYE, server.shutdown()).await;
+            return;
+        }
+        // Never a replay: only the client knows whether its request is safe to repeat.
+        socket::reset_on_close(&client);
+        socket::reset_on_close(server.tcp());
+        drop((client, server));
+        if !matches!(end, End::SetUp(_)) {
+            tracing::warn!(session = id, protocol = peer.protocol.label(), peer = %peer.endpoint, ?idle, "reset: {end}");
+        }
+        let orphaned = matches!(end, End::Dropped(_) | End::Server(_));
         if let End::Dropped(evidence) = end {
-            self.flow_dropped(&peer, evidence, session.idle_before);
+            self.flow_dropped(&peer, evidence, idle);
+        }
+        if let Some((observer, identity)) = peer.observer.as_ref().zip(identity).filter(|_| orphaned) {
+            observer.end_orphan(&peer, address, &identity).await;
         }
     }
 
-    fn dialect(&self, protocol: Protocol, session: u64) -> Box<dyn Dialect> {
-        match protocol {
-            Protocol::Postgres => {
-                Box::new(Conversation::new(format!("{}{session}", self.tag), self.network, self.gate.clone()))
-            }
+    fn set_up_failed(&self, peer: &Peer, failure: &SetUpFailure) {
+        self.metrics.count_dial_failure(peer, failure.phase);
+        peer.set_up_failed(failure);
+    }
+
+    fn dialect(&self, peer: &Peer, session: u64) -> Box<dyn Dialect> {
+        match peer.protocol {
+            Protocol::Postgres => Box::new(Conversation::new(
+                format!("{}{session}", self.tag),
+                self.network,
+                self.gate.clone(),
+                peer.dialler.tls.is_some(),
+            )),
             _ => Box::<zookeeper::Exchange>::default(),
         }
     }

@@ -1,51 +1,54 @@
-//! A server that we relay to: dialling it, and checking the path to it.
+//! A server that we relay to: dialling it, checking the path to it, and noticing its return.
 
-use std::{io, net::SocketAddr, time::Duration};
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use futures::{StreamExt as _, stream::FuturesUnordered};
 use kms_common::{
-    config::{Endpoint, Network},
-    report::{self, Protocol, SocketSettings},
+    config::Endpoint,
+    report::{self, Protocol, SetUpFailure},
 };
 use parking_lot::Mutex;
 use tokio::{
-    net::{TcpSocket, TcpStream, lookup_host},
+    io::AsyncWriteExt as _,
+    net::TcpStream,
+    sync::Notify,
     time::{Instant, sleep, timeout},
 };
 
-use super::socket;
+use super::{
+    dial::{Connected, Dialler, within},
+    standing::{Standing, back_off},
+};
+use crate::{
+    postgres::{Credentials, Observer, ask_for_tls},
+    zookeeper,
+};
 
 const PATH_TRIES: u32 = 3;
 const PATH_TRY_SPACING: Duration = Duration::from_millis(50);
-const FIRST_BACKOFF: Duration = Duration::from_millis(100);
-const MAX_ADDRESSES: usize = 8;
-
-#[derive(Debug, thiserror::Error)]
-pub enum DialError {
-    #[error("name look-up failed: {0}")]
-    Resolve(io::Error),
-    #[error("socket options could not be set: {0}")]
-    Options(io::Error),
-    #[error("connecting to {0} failed: {1}")]
-    Connect(SocketAddr, io::Error),
-}
-
-impl DialError {
-    pub const PHASES: [&str; 3] = ["resolve", "options", "connect"];
-
-    pub fn phase(&self) -> &'static str {
-        match self {
-            Self::Resolve(_) => "resolve",
-            Self::Options(_) => "options",
-            Self::Connect(..) => "connect",
-        }
-    }
-}
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_millis(1600);
+const FIRST_RECHECK: Duration = Duration::from_millis(500);
+const LONGEST_RECHECK: Duration = Duration::from_secs(8);
+/// All that a server known to be down gets, so that its clients reach the next one in time.
+const HURRIED: Duration = Duration::from_millis(500);
 
 pub struct Peer {
     pub protocol: Protocol,
     pub endpoint: Endpoint,
-    unreachable: Mutex<Option<String>>,
+    pub dialler: Dialler,
+    pub(super) observer: Option<Observer>,
+    /// Plaintext sent to such a port would leave a stack trace in the server's log.
+    pub(super) clients_encrypt: AtomicBool,
+    standing: Mutex<Standing>,
+    troubled: Notify,
     latest_check: tokio::sync::Mutex<Option<PathCheck>>,
 }
 
@@ -56,45 +59,82 @@ struct PathCheck {
 }
 
 impl Peer {
-    pub fn new(protocol: Protocol, endpoint: Endpoint) -> Self {
+    pub fn new(protocol: Protocol, dialler: Dialler, observe_as: Option<Arc<Credentials>>) -> Self {
         Self {
             protocol,
-            endpoint,
-            unreachable: Mutex::default(),
+            endpoint: dialler.endpoint.clone(),
+            dialler,
+            observer: observe_as.map(Observer::new),
+            clients_encrypt: AtomicBool::new(false),
+            standing: Mutex::default(),
+            troubled: Notify::new(),
             latest_check: tokio::sync::Mutex::default(),
         }
     }
 
-    pub async fn dial(&self, network: &Network) -> Result<(TcpStream, SocketSettings), DialError> {
-        let mut outcome = self.dial_once(network).await;
+    pub(super) async fn dial(&self) -> Result<Connected, SetUpFailure> {
+        let network = &self.dialler.network;
+        let pause = self.standing.lock().pause(fastrand::f64());
+        if let Some(pause) = pause {
+            sleep(pause).await;
+        }
+        if self.standing.lock().problem().is_some() {
+            return self.dial_once(HURRIED.min(network.connect_timeout)).await;
+        }
+        let mut outcome = self.dial_once(network.connect_timeout).await;
         for retry in 0..network.connect_retries {
             if outcome.is_ok() {
                 break;
             }
-            // Jitter keeps the pods of a cluster from coming back in step.
-            sleep((FIRST_BACKOFF * 2_u32.pow(retry.min(4))).mul_f64(0.5 + fastrand::f64())).await;
-            outcome = self.dial_once(network).await;
-        }
-        if let Err(error) = &outcome {
-            self.note(Some(error.to_string()));
+            sleep(back_off(FIRST_RETRY, LONGEST_RETRY, retry, fastrand::f64())).await;
+            outcome = self.dial_once(network.connect_timeout).await;
         }
         outcome
     }
 
-    /// The name is resolved every time, so that a failover through DNS is followed.
-    async fn dial_once(&self, network: &Network) -> Result<(TcpStream, SocketSettings), DialError> {
-        let lookup =
-            timeout(network.connect_timeout, lookup_host((self.endpoint.host.as_str(), self.endpoint.port)));
-        let addresses =
-            lookup.await.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(DialError::Resolve)?;
-        let mut failure = DialError::Resolve(io::Error::other("the name has no address"));
-        for address in addresses.take(MAX_ADDRESSES) {
-            match connect(address, network).await {
-                Ok(connected) => return Ok(connected),
-                Err(error) => failure = error,
+    async fn dial_once(&self, patience: Duration) -> Result<Connected, SetUpFailure> {
+        let outcome = self.dialler.dial(patience).await;
+        self.note(|standing| standing.undiallable = outcome.as_ref().err().map(ToString::to_string));
+        outcome
+    }
+
+    /// How long the server may take over one step of a login.
+    pub(super) fn patience(&self, has_spoken: bool) -> Duration {
+        let known_silent = self.protocol == Protocol::Postgres && self.standing.lock().silent.is_some();
+        if known_silent && !has_spoken { HURRIED } else { self.dialler.network.connect_timeout * 2 }
+    }
+
+    /// Tries a troubled server until it answers, since its clients may have moved on for good.
+    pub(super) async fn watch(&self) {
+        loop {
+            self.troubled.notified().await;
+            for failures in 0..u32::MAX {
+                sleep(back_off(FIRST_RECHECK, LONGEST_RECHECK, failures, fastrand::f64())).await;
+                if self.standing.lock().problem().is_none() {
+                    break;
+                }
+                Box::pin(self.recheck()).await;
             }
         }
-        Err(failure)
+    }
+
+    async fn recheck(&self) {
+        let patience = self.dialler.network.connect_timeout;
+        let Ok(Connected { mut stream, .. }) = self.dial_once(patience).await else { return };
+        let answer = async {
+            match self.protocol {
+                _ if self.standing.lock().silent.is_none() => Ok(true),
+                // The dial has had an answer already.
+                Protocol::Postgres if self.dialler.tls.is_some() => Ok(true),
+                Protocol::Postgres => ask_for_tls(&mut stream).await.map(|_| true),
+                _ if self.clients_encrypt.load(Ordering::Relaxed) => Ok(false),
+                _ => zookeeper::is_serving(&mut stream).await,
+            }
+        };
+        if within(patience, answer).await.unwrap_or(false) {
+            self.heard_from();
+        }
+        let _ = within(patience, stream.shutdown()).await;
     }
 
     /// Whether a fresh connection begun no earlier than this call succeeds. Each costs PostgreSQL
@@ -117,41 +157,50 @@ impl Peer {
         let good = tries.any(std::future::ready).await;
         *latest = Some(PathCheck { address, began, good });
         if !good {
-            self.note(Some(format!("fresh connections to {address} fail")));
+            self.stayed_silent(format!("fresh connections to {address} fail"));
         }
         good
     }
 
-    /// A frozen server's kernel still accepts, and a ZooKeeper without quorum accepts and closes.
-    pub fn stayed_silent(&self) {
-        self.note(Some("it accepts connections but does not answer".to_owned()));
+    pub(super) fn stayed_silent(&self, problem: String) {
+        self.note(|standing| standing.silent = Some(problem));
     }
 
-    /// Only an answer on some flow shows that the peer is back.
-    pub fn heard_from(&self) {
-        self.note(None);
+    pub(super) fn heard_from(&self) {
+        self.note(|standing| standing.silent = None);
     }
 
-    fn note(&self, problem: Option<String>) {
-        let before = std::mem::replace(&mut *self.unreachable.lock(), problem.clone());
-        match (before, problem) {
-            (None, Some(problem)) => tracing::warn!(peer = %self.endpoint, "unreachable: {problem}"),
-            (Some(_), None) => tracing::info!(peer = %self.endpoint, "reachable again"),
+    pub(super) fn set_up_failed(&self, failure: &SetUpFailure) {
+        if self.standing.lock().failed(failure) {
+            tracing::warn!(peer = %self.endpoint, "a connection failed at {failure}");
+        }
+    }
+
+    pub(super) fn set_up_succeeded(&self) {
+        self.standing.lock().succeeded();
+    }
+
+    fn note(&self, change: impl FnOnce(&mut Standing)) {
+        let mut standing = self.standing.lock();
+        let was_fine = standing.problem().is_none();
+        change(&mut standing);
+        match (was_fine, standing.problem()) {
+            (true, Some(problem)) => {
+                tracing::warn!(peer = %self.endpoint, "unreachable: {problem}");
+                self.troubled.notify_one();
+            }
+            (false, None) => tracing::info!(peer = %self.endpoint, "reachable again"),
             _ => {}
         }
     }
 
     pub fn report(&self) -> report::Peer {
-        let unreachable = self.unreachable.lock().clone();
-        report::Peer { protocol: self.protocol, address: self.endpoint.to_string(), unreachable }
+        let standing = self.standing.lock();
+        report::Peer {
+            protocol: self.protocol,
+            address: self.endpoint.to_string(),
+            unreachable: standing.problem().cloned(),
+            failure: standing.failure.clone(),
+        }
     }
-}
-
-async fn connect(address: SocketAddr, network: &Network) -> Result<(TcpStream, SocketSettings), DialError> {
-    let failed = |error| DialError::Connect(address, error);
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }.map_err(failed)?;
-    let settings = socket::enforce(&socket, network).map_err(DialError::Options)?;
-    let connecting = timeout(network.connect_timeout, socket.connect(address)).await;
-    let stream = connecting.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).map_err(failed)?;
-    Ok((stream, settings))
 }

@@ -7,6 +7,7 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use kms_common::report::SetUpFailure;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 use super::dialect::{Dialect, Outbox, Refusal};
@@ -19,6 +20,10 @@ const RETAINED_CAPACITY: usize = 2048;
 pub enum End {
     #[error("closed")]
     Closed,
+    #[error("the server closed the connection")]
+    ServerClosed,
+    #[error("{0}")]
+    SetUp(SetUpFailure),
     #[error("the client's connection failed: {0}")]
     Client(io::Error),
     #[error("the server's connection failed: {0}")]
@@ -63,14 +68,17 @@ impl<C: AsyncRead + AsyncWrite + Unpin, S: AsyncRead + AsyncWrite + Unpin> Pump<
         let client_drained = drain(cx, &mut self.client, &mut self.outbox.to_client).map_err(End::Client)?;
 
         let mut chunk = ReadBuf::uninit(&mut space);
-        if server_drained.is_ready() && read(cx, &mut self.client, &mut chunk, End::Client)? {
+        if server_drained.is_ready() && read(cx, &mut self.client, &mut chunk, End::Client, End::Closed)? {
             self.dialect.client_sent(chunk.filled(), &mut self.outbox).map_err(End::Refused)?;
             self.client_reads += 1;
             moved = true;
         }
         chunk.clear();
         // After the client moved, write first: an end of stream must not strand its bytes.
-        if !moved && client_drained.is_ready() && read(cx, &mut self.server, &mut chunk, End::Server)? {
+        if !moved
+            && client_drained.is_ready()
+            && read(cx, &mut self.server, &mut chunk, End::Server, End::ServerClosed)?
+        {
             self.dialect.server_sent(chunk.filled(), &mut self.outbox).map_err(End::Refused)?;
             self.server_reads += 1;
             moved = true;
@@ -84,12 +92,16 @@ fn read(
     source: &mut (impl AsyncRead + Unpin),
     chunk: &mut ReadBuf<'_>,
     failed: fn(io::Error) -> End,
+    closed: End,
 ) -> Result<bool, End> {
-    match Pin::new(source).poll_read(cx, chunk).map_err(failed)? {
+    match Pin::new(source).poll_read(cx, chunk) {
         Poll::Pending => Ok(false),
         // Neither protocol has a use for a half-closed connection.
-        Poll::Ready(()) if chunk.filled().is_empty() => Err(End::Closed),
-        Poll::Ready(()) => Ok(true),
+        Poll::Ready(Ok(())) if chunk.filled().is_empty() => Err(closed),
+        Poll::Ready(Ok(())) => Ok(true),
+        // TLS without its closing alert. Both protocols show a cut-off message themselves.
+        Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Err(closed),
+        Poll::Ready(Err(error)) => Err(failed(error)),
     }
 }
 

@@ -2,15 +2,22 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kms_common::report::{HeldLock, Jvm, Report, Verdict};
+use kms_common::report::{HeldLock, Jvm, Phase, Report, Verdict};
 use prometheus::{GaugeVec, IntCounterVec, Registry};
 
-use super::{Peer, Relay, peer::DialError, pump::End};
+use super::{Peer, Relay, pump::End};
 use crate::{admin::Component, metrics};
 
 const CAUSES: [&str; 5] = ["closed", "client_failed", "server_failed", "refused", "dropped"];
-const VERDICTS: [Verdict; 5] =
-    [Verdict::Healthy, Verdict::Slow, Verdict::BackPressure, Verdict::Suspect, Verdict::PathDown];
+const VERDICTS: [Verdict; 7] = [
+    Verdict::Healthy,
+    Verdict::Slow,
+    Verdict::Working,
+    Verdict::LockWait,
+    Verdict::BackPressure,
+    Verdict::Suspect,
+    Verdict::PathDown,
+];
 
 pub struct Metrics {
     sessions: GaugeVec,
@@ -33,7 +40,7 @@ impl Metrics {
             ended: counter("kms_relay_sessions_ended_total", "Sessions that have ended.", "cause")?,
             dial_failures: counter(
                 "kms_relay_dial_failures_total",
-                "Dials that failed every retry.",
+                "Connections that could not be set up.",
                 "phase",
             )?,
         };
@@ -42,7 +49,7 @@ impl Metrics {
             for cause in CAUSES {
                 metrics.ended.with_label_values(&labels(peer, cause));
             }
-            for phase in DialError::PHASES {
+            for phase in Phase::ALL.map(Phase::label) {
                 metrics.dial_failures.with_label_values(&labels(peer, phase));
             }
         }
@@ -51,17 +58,17 @@ impl Metrics {
 
     pub fn count_end(&self, peer: &Peer, end: &End) {
         let cause = match end {
-            End::Closed => "closed",
+            End::Closed | End::ServerClosed => "closed",
             End::Client(_) => "client_failed",
-            End::Server(_) => "server_failed",
+            End::Server(_) | End::SetUp(_) => "server_failed",
             End::Refused(_) => "refused",
             End::Dropped(_) => "dropped",
         };
         self.ended.with_label_values(&labels(peer, cause)).inc();
     }
 
-    pub fn count_dial_failure(&self, peer: &Peer, error: &DialError) {
-        self.dial_failures.with_label_values(&labels(peer, error.phase())).inc();
+    pub fn count_dial_failure(&self, peer: &Peer, phase: Phase) {
+        self.dial_failures.with_label_values(&labels(peer, phase.label())).inc();
     }
 
     fn show(&self, report: &Report) {

@@ -1,36 +1,33 @@
 //! One relayed connection: pumps it, watches it, and obeys the relay's orders.
 
+mod evidence;
+mod set_up;
+mod show;
+
 use std::{net::SocketAddr, pin::Pin, sync::Arc, task::Poll, time::Duration};
 
 use futures::future::BoxFuture;
-use kms_common::{
-    config::Network,
-    report::{self, Verdict},
-};
+use kms_common::report::{self, Backend};
 use parking_lot::Mutex;
 use tokio::{
     net::TcpStream,
     sync::{mpsc, oneshot},
+    task::JoinHandle,
     time::{Instant, Sleep, sleep},
 };
 
 use super::{
+    Upstream,
+    inquiry::Inquiry,
     peer::Peer,
     pump::{End, Pump},
-    socket,
-    tcp_info::{self, Evidence},
-    verdict::{Judge, Step},
+    tcp_info,
+    verdict::Judge,
 };
 
 /// Half of Linux's shortest retransmission timeout.
 const BUSY_TICK: Duration = Duration::from_millis(100);
 const STALLED_TICK: Duration = Duration::from_millis(20);
-/// A peer answers at most one keepalive probe in 500 ms.
-const PROBE_SPACING: Duration = Duration::from_millis(550);
-/// The shortest idle time that the kernel takes.
-const PROBE_IDLE: Duration = Duration::from_secs(1);
-const SLOW_REPLY: Duration = Duration::from_secs(1);
-const SILENT_SERVER: Duration = Duration::from_secs(2);
 
 pub enum Order {
     /// Find out now whether the flow is alive.
@@ -46,17 +43,20 @@ enum Event {
     Order(Order),
     Tick,
     PathChecked(bool),
+    Observed(Option<Backend>),
     Woken,
 }
 
 pub struct Session {
-    pub pump: Pump<TcpStream, TcpStream>,
-    peer: Arc<Peer>,
-    address: SocketAddr,
-    network: Network,
+    pump: Pump<TcpStream, Upstream>,
+    pub peer: Arc<Peer>,
+    pub address: SocketAddr,
     shown: Arc<Mutex<report::Session>>,
     judge: Judge,
     path_check: Option<BoxFuture<'static, bool>>,
+    inquiry: Inquiry,
+    question: Option<JoinHandle<Option<Backend>>>,
+    established: bool,
     timer: Pin<Box<Sleep>>,
     /// Nothing is in flight, and the timer is set for the next idle probe.
     resting: bool,
@@ -78,20 +78,21 @@ struct Probe {
 
 impl Session {
     pub fn new(
-        pump: Pump<TcpStream, TcpStream>,
+        pump: Pump<TcpStream, Upstream>,
         peer: Arc<Peer>,
         address: SocketAddr,
-        network: Network,
         shown: Arc<Mutex<report::Session>>,
     ) -> Self {
         Self {
             pump,
             peer,
             address,
-            network,
             shown,
             judge: Judge::default(),
             path_check: None,
+            inquiry: Inquiry::default(),
+            question: None,
+            established: false,
             timer: Box::pin(sleep(Duration::ZERO)),
             resting: false,
             seen: (0, 0),
@@ -108,22 +109,29 @@ impl Session {
             let outcome = match self.next_event(orders).await {
                 Event::End(end) => Err(end),
                 Event::Order(order) => self.obey(order),
-                Event::Tick if self.resting => self.obey(Order::Probe),
+                Event::Tick if self.resting && !self.has_moved() => self.obey(Order::Probe),
                 Event::PathChecked(good) => {
                     self.path_check = None;
                     self.judge.path_checked(Instant::now(), good);
                     self.look()
                 }
+                Event::Observed(backend) => {
+                    self.question = None;
+                    self.inquiry.answered(self.silence(Instant::now()), backend);
+                    self.look()
+                }
                 Event::Tick | Event::Woken => self.look(),
             };
             if let Err(end) = outcome {
-                let dialect = &self.pump.dialect;
-                if self.pump.server_reads == 0 && dialect.awaits_reply() && dialect.replies_are_prompt() {
-                    self.peer.stayed_silent();
-                }
+                // It may have come and gone between two looks.
+                self.note_if_established();
                 return end;
             }
         }
+    }
+
+    pub fn into_pump(self) -> Pump<TcpStream, Upstream> {
+        self.pump
     }
 
     async fn next_event(&mut self, orders: &mut mpsc::Receiver<Order>) -> Event {
@@ -135,20 +143,32 @@ impl Session {
             if let Some(Poll::Ready(good)) = self.path_check.as_mut().map(|check| check.as_mut().poll(cx)) {
                 return Poll::Ready(Event::PathChecked(good));
             }
-            if self.timer.as_mut().poll(cx).is_ready() {
-                return Poll::Ready(Event::Tick);
-            }
+            // Before any look, so that a reply that has arrived is never judged missing.
             if let Poll::Ready(end) = self.pump.poll(cx) {
                 return Poll::Ready(Event::End(end));
             }
-            let moved = (self.pump.client_reads, self.pump.server_reads) != self.seen;
-            if moved && (self.resting || self.probe.is_some()) {
+            if let Some(Poll::Ready(backend)) = self.question.as_mut().map(|asked| Pin::new(asked).poll(cx)) {
+                return Poll::Ready(Event::Observed(backend.ok().flatten()));
+            }
+            if self.timer.is_elapsed() || self.timer.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(Event::Tick);
+            }
+            if self.has_moved() && (self.resting || self.probe.is_some()) {
                 Poll::Ready(Event::Woken)
             } else {
                 Poll::Pending
             }
         })
         .await
+    }
+
+    /// How long a reply has been owed with nothing moving either way.
+    fn silence(&self, now: Instant) -> Duration {
+        self.waiting_since.map_or(Duration::ZERO, |since| now - since.max(self.last_traffic))
+    }
+
+    fn has_moved(&self) -> bool {
+        (self.pump.client_reads, self.pump.server_reads) != self.seen
     }
 
     fn obey(&mut self, order: Order) -> Result<(), End> {
@@ -164,7 +184,9 @@ impl Session {
             Order::Probe => None,
             _ => return Ok(()),
         };
-        self.note_traffic(Instant::now());
+        if self.note_traffic(Instant::now()) {
+            self.probe = None;
+        }
         let probe = self.probe.get_or_insert_with(|| Probe {
             began: Instant::now(),
             in_band: self.pump.dialect.ping(&mut self.pump.outbox),
@@ -184,6 +206,11 @@ impl Session {
         let before = std::mem::replace(&mut self.seen, reads);
         if reads != before {
             self.last_traffic = now;
+            (self.inquiry, self.question) = (Inquiry::default(), None);
+        }
+        if reads.1 != before.1 {
+            (self.waiting_since, self.idle_before) = (None, Duration::ZERO);
+            self.peer.heard_from();
         }
         reads.1 != before.1
     }
@@ -194,21 +221,19 @@ impl Session {
         if let Ok(Some(error)) = self.pump.client.take_error() {
             return Err(End::Client(error));
         }
-        if let Ok(Some(error)) = self.pump.server.take_error() {
+        if let Ok(Some(error)) = self.pump.server.tcp().take_error() {
             return Err(End::Server(error));
         }
-        let evidence = tcp_info::sample(&self.pump.server).map_err(End::Server)?;
+        let evidence = tcp_info::sample(self.pump.server.tcp()).map_err(End::Server)?;
         let server_spoke = self.note_traffic(now);
-        if server_spoke {
-            self.peer.heard_from();
-        }
         let awaits_reply = self.pump.dialect.awaits_reply();
-        self.waiting_since =
-            awaits_reply.then(|| self.waiting_since.filter(|_| !server_spoke).unwrap_or(now));
+        self.waiting_since = awaits_reply.then(|| self.waiting_since.unwrap_or(now));
         self.probe
             .take_if(|probe| server_spoke || (!probe.in_band && evidence.since_ack < now - probe.began));
 
         self.judge(now, evidence)?;
+        self.watch_set_up(now)?;
+        self.inquire(now, evidence)?;
         let listening = awaits_reply || self.probe.is_some();
         self.force_probes(now, listening, evidence).map_err(End::Server)?;
         self.show(now, evidence);
@@ -218,77 +243,11 @@ impl Session {
         let recently_used = now - self.last_traffic < BUSY_TICK;
         self.resting = !(listening || blocked || recently_used || evidence.unacknowledged > 0);
         let pause = match (self.resting, self.judge.is_stalled()) {
-            (true, _) => self.network.keepalive_idle,
+            (true, _) => self.peer.dialler.network.keepalive_idle,
             (false, true) => STALLED_TICK,
             (false, false) => BUSY_TICK,
         };
         self.timer.as_mut().reset(now + pause);
         Ok(())
-    }
-
-    fn judge(&mut self, now: Instant, evidence: Evidence) -> Result<(), End> {
-        match self.judge.observe(now, evidence) {
-            Step::Wait if !self.judge.is_stalled() => self.path_check = None,
-            Step::Wait => {}
-            Step::CheckPath => {
-                let (peer, address) = (self.peer.clone(), self.address);
-                self.path_check =
-                    Some(Box::pin(async move { peer.path_is_good(address, evidence.round_trip).await }));
-            }
-            Step::Condemn { unanswered, probes } => {
-                let what = if probes { "probes" } else { "retransmissions" };
-                return Err(End::Dropped(format!(
-                    "{unanswered} {what} unanswered, fresh connections succeed"
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    /// With nothing unacknowledged the kernel sends nothing, so a flow dropped after its request
-    /// was acknowledged would give no evidence without these.
-    fn force_probes(&mut self, now: Instant, wanted: bool, evidence: Evidence) -> std::io::Result<()> {
-        if !wanted {
-            let restore = |_| socket::set_keepalive_idle(&self.pump.server, self.network.keepalive_idle);
-            return self.last_forced_probe.take().map_or(Ok(()), restore);
-        }
-        let due = evidence.unacknowledged == 0
-            && evidence.since_ack >= PROBE_IDLE
-            && self.last_forced_probe.is_none_or(|last| now - last >= PROBE_SPACING);
-        if !due {
-            return Ok(());
-        }
-        self.last_forced_probe = Some(now);
-        socket::set_keepalive_idle(&self.pump.server, PROBE_IDLE)
-    }
-
-    fn show(&self, now: Instant, evidence: Evidence) {
-        let waiting = self.waiting_since.map_or(Duration::ZERO, |since| now - since);
-        let verdict = self.judge.trouble().unwrap_or(if evidence.window_shut {
-            Verdict::BackPressure
-        } else if waiting >= SLOW_REPLY {
-            Verdict::Slow
-        } else {
-            Verdict::Healthy
-        });
-        if verdict == Verdict::Slow
-            && waiting >= SILENT_SERVER
-            && !self.judge.is_stalled()
-            && self.pump.dialect.replies_are_prompt()
-        {
-            self.peer.stayed_silent();
-        }
-        let mut shown = self.shown.lock();
-        if shown.verdict != verdict {
-            tracing::info!(
-                session = shown.id,
-                peer = shown.peer,
-                verdict = verdict.label(),
-                "verdict changed"
-            );
-        }
-        shown.verdict = verdict;
-        shown.waiting_seconds = waiting.as_secs_f64();
-        shown.server_keepalive = self.pump.dialect.server_keepalive();
     }
 }

@@ -108,6 +108,10 @@ impl Judge {
         }
     }
 
+    pub fn unanswered(&self) -> u32 {
+        self.stall.as_ref().map_or(0, |stall| stall.unanswered)
+    }
+
     pub fn is_stalled(&self) -> bool {
         self.stall.is_some()
     }

@@ -1,10 +1,11 @@
 use super::*;
+use crate::postgres::frame::message;
 
 struct Wire(Conversation);
 
 impl Wire {
     fn new(gate: Option<Arc<WriteGate>>) -> Self {
-        Self(Conversation::new("kms/test/1".into(), Network::DEFAULT, gate))
+        Self(Conversation::new("kms/test/1".into(), Network::DEFAULT, gate, false))
     }
 
     fn logged_in(name: &str, gate: Option<Arc<WriteGate>>, idle_timeout: &[u8]) -> (Self, String) {
@@ -41,7 +42,7 @@ fn a_new_session_is_tagged_and_given_keepalives_unseen_by_its_client() {
     let (wire, sql) = Wire::logged_in("it's'; DROP", None, b"0");
     assert!(sql.contains("SET application_name = 'kms/test/1 its DROP'"), "{sql}");
     assert!(sql.contains("tcp_keepalives_idle = 30") && sql.contains("tcp_user_timeout = 60000"), "{sql}");
-    assert_eq!((wire.0.server_keepalive(), wire.0.awaits_reply()), (Some(true), false));
+    assert_eq!((wire.0.state.server_keepalive, wire.0.awaits_reply()), (Some(true), false));
 }
 
 #[test]
@@ -86,4 +87,23 @@ fn a_clients_own_tls_passes_through_unless_writes_are_gated() {
     assert_eq!(wire.client(b"\x16\xff\xff\xff\xff").unwrap().to_server, b"\x16\xff\xff\xff\xff");
 
     assert_eq!(Wire::new(Some(Arc::default())).client(&request).unwrap().to_client, b"N");
+}
+
+#[test]
+fn only_a_pid_that_the_backend_confirms_identifies_it() {
+    for (row, direct) in [(&b"\0\x01\0\0\0\x077 1.5 0"[..], true), (b"\0\x01\0\0\0\x078 1.5 0", false)] {
+        let mut wire = Wire::new(None);
+        wire.client(&message(0, b"\0\x03\0\0user\0u\0\0")[1..]).unwrap();
+        wire.server(&[(b'K', b"\0\0\0\x07key!"), (b'Z', b"I"), (b'Z', b"I"), (b'D', row), (b'Z', b"I")]);
+        assert_eq!(wire.0.identity().unwrap().process.is_some(), direct);
+    }
+}
+
+#[test]
+fn a_sync_that_a_copy_swallows_is_no_proof_of_a_lost_reply() {
+    let (mut wire, _) = Wire::logged_in("app", None, b"0");
+    wire.client(&[message(b'E', b"\0\0\0\0\0"), message(b'S', b"")].concat()).unwrap();
+    assert!(wire.0.surely_awaits_reply());
+    wire.server(&[(b'G', b"\0\0\0")]);
+    assert!(!wire.0.surely_awaits_reply());
 }

@@ -1,0 +1,150 @@
+//! TLS to PostgreSQL, with libpq's meanings. The relay speaks it so that it still sees messages.
+
+mod verifier;
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use anyhow::{Context as _, ensure};
+use rustls::{
+    ClientConfig,
+    client::Resumption,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject as _},
+};
+use tokio::{
+    io::{AsyncReadExt as _, AsyncWriteExt as _},
+    net::TcpStream,
+};
+use tokio_rustls::TlsConnector;
+
+use self::verifier::Verifier;
+use super::conversation::SSL_REQUEST;
+use crate::relay::Upstream;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum SslMode {
+    /// Add no TLS; a client's own passes through
+    #[default]
+    Disable,
+    /// Use TLS if the server can, and plaintext otherwise
+    Prefer,
+    /// Always use TLS; with --sslrootcert this is verify-ca
+    Require,
+    /// Also check that the CA signed the server's certificate
+    VerifyCa,
+    /// Also check that the certificate names the host
+    VerifyFull,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "TLS to PostgreSQL")]
+pub struct TlsSettings {
+    /// As in libpq.
+    #[arg(long = "sslmode", value_name = "MODE", value_enum, default_value_t)]
+    mode: SslMode,
+    /// The CAs to trust, in PEM.
+    #[arg(long = "sslrootcert", value_name = "FILE")]
+    roots: Option<PathBuf>,
+    /// A client certificate and its chain, in PEM.
+    #[arg(long = "sslcert", value_name = "FILE", requires = "key")]
+    certificate: Option<PathBuf>,
+    /// Its key, in PEM, unencrypted.
+    #[arg(long = "sslkey", value_name = "FILE", requires = "certificate")]
+    key: Option<PathBuf>,
+}
+
+impl TlsSettings {
+    /// `None` if the relay adds no TLS. Fails now on what would fail every connection.
+    pub fn checked(self) -> anyhow::Result<Option<Self>> {
+        if self.mode == SslMode::Disable {
+            ensure!(
+                self.roots.is_none() && self.key.is_none(),
+                "certificates are given but TLS is off; add --sslmode=verify-full"
+            );
+            return Ok(None);
+        }
+        ensure!(
+            self.roots.is_some() || !matches!(self.mode, SslMode::VerifyCa | SslMode::VerifyFull),
+            "this --sslmode needs the CA that signed the server's certificate; add --sslrootcert=FILE"
+        );
+        self.load()?;
+        Ok(Some(self))
+    }
+
+    pub fn is_optional(&self) -> bool {
+        self.mode == SslMode::Prefer
+    }
+
+    /// Read for each connection, so that renewed certificates need no restart.
+    fn load(&self) -> anyhow::Result<ClientConfig> {
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, which docs/relay.md says")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let roots = self.roots.as_deref().map(certificates).transpose()?;
+        let algorithms = provider.signature_verification_algorithms;
+        let verifier = Verifier::new(roots, self.mode == SslMode::VerifyFull, algorithms)
+            .context("--sslrootcert holds no usable certificate; give a CA's, in PEM")?;
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        let mut config = match self.certificate.as_ref().zip(self.key.as_ref()) {
+            None => builder.with_no_client_auth(),
+            Some((certificate, key)) => {
+                // The parser's own error could quote the key.
+                let key = PrivateKeyDer::from_pem_slice(&read(key)?).ok().with_context(|| {
+                    format!("{} holds no key; give an unencrypted one in PEM", key.display())
+                })?;
+                builder
+                    .with_client_auth_cert(certificates(certificate)?, key)
+                    .context("--sslcert and --sslkey must be an X.509 v3 certificate and its key")?
+            }
+        };
+        // PostgreSQL never resumes.
+        config.resumption = Resumption::disabled();
+        Ok(config)
+    }
+
+    pub async fn negotiate(&self, mut stream: TcpStream, host: &str) -> anyhow::Result<Upstream> {
+        let connector = TlsConnector::from(Arc::new(self.load()?));
+        if !ask_for_tls(&mut stream).await? {
+            ensure!(
+                self.is_optional(),
+                "the server does not offer TLS; set ssl = on there, or lower the mode"
+            );
+            return Ok(Upstream::Plain(stream));
+        }
+        let name = ServerName::try_from(host.to_owned()).context("no certificate can name this host")?;
+        let advise = |error: io::Error| match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::InvalidCertificate(_)) => {
+                anyhow::anyhow!("{error}; check the CA, and the names and dates in the server's certificate")
+            }
+            _ => error.into(),
+        };
+        Ok(Upstream::Tls(Box::new(connector.connect(name, stream).await.map_err(advise)?)))
+    }
+}
+
+/// Reads exactly one byte, so that nothing sent before the handshake is taken for part of the session.
+pub async fn ask_for_tls(
+    stream: &mut (impl tokio::io::AsyncRead + tokio::io::AsyncWrite + Unpin),
+) -> io::Result<bool> {
+    stream.write_all([8, SSL_REQUEST].map(u32::to_be_bytes).as_flattened()).await?;
+    match stream.read_u8().await? {
+        b'S' => Ok(true),
+        b'N' => Ok(false),
+        _ => Err(io::Error::other("the answer is not PostgreSQL's; check the port")),
+    }
+}
+
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(path)?).collect();
+    let all = all.ok().filter(|all| !all.is_empty());
+    all.with_context(|| format!("{} holds no certificate; give one in PEM", path.display()))
+}

@@ -1,0 +1,83 @@
+//! Gathers evidence on a silent session, from the kernel and from the server, and acts on it.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Session;
+use crate::relay::{inquiry::Finding, pump::End, socket, tcp_info::Evidence, verdict::Step};
+
+/// A peer answers at most one keepalive probe in 500 ms.
+const PROBE_SPACING: Duration = Duration::from_millis(550);
+/// The shortest idle time that the kernel takes.
+const PROBE_IDLE: Duration = Duration::from_secs(1);
+
+impl Session {
+    pub(super) fn judge(&mut self, now: Instant, evidence: Evidence) -> Result<(), End> {
+        match self.judge.observe(now, evidence) {
+            Step::Wait if !self.judge.is_stalled() => self.path_check = None,
+            Step::Wait => {}
+            Step::CheckPath => {
+                let (peer, address) = (self.peer.clone(), self.address);
+                self.path_check =
+                    Some(Box::pin(async move { peer.path_is_good(address, evidence.round_trip).await }));
+            }
+            Step::Condemn { unanswered, probes } => {
+                let what = if probes { "probes" } else { "retransmissions" };
+                return Err(End::Dropped(format!(
+                    "{unanswered} {what} unanswered, fresh connections succeed"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// With nothing unacknowledged the kernel sends nothing, so a flow dropped after its request
+    /// was acknowledged would give no evidence without these.
+    pub(super) fn force_probes(
+        &mut self,
+        now: Instant,
+        wanted: bool,
+        evidence: Evidence,
+    ) -> std::io::Result<()> {
+        if !wanted {
+            let restore = |_| {
+                socket::set_keepalive_idle(self.pump.server.tcp(), self.peer.dialler.network.keepalive_idle)
+            };
+            return self.last_forced_probe.take().map_or(Ok(()), restore);
+        }
+        let due = evidence.unacknowledged == 0
+            && evidence.since_ack >= PROBE_IDLE
+            && self.last_forced_probe.is_none_or(|last| now - last >= PROBE_SPACING);
+        if !due {
+            return Ok(());
+        }
+        self.last_forced_probe = Some(now);
+        socket::set_keepalive_idle(self.pump.server.tcp(), PROBE_IDLE)
+    }
+
+    /// A proxy acknowledges for a dead flow, so only the server can say that a request was lost.
+    pub(super) fn inquire(&mut self, now: Instant, evidence: Evidence) -> Result<(), End> {
+        let (dialect, outbox) = (&self.pump.dialect, &self.pump.outbox);
+        let identity = dialect.identity().filter(|_| self.peer.observer.is_some() && dialect.awaits_reply());
+        let Some(identity) = identity else { return Ok(()) };
+        let silence = self.silence(now);
+        let delivered = evidence.unacknowledged == 0 && !evidence.window_shut && outbox.to_server.is_empty();
+        if self.judge.trouble().is_some() || !delivered || !outbox.to_client.is_empty() {
+            self.inquiry.disturbed(silence);
+            return Ok(());
+        }
+        match self.inquiry.next(silence, dialect.surely_awaits_reply()) {
+            Finding::Wait => {}
+            Finding::Lost(evidence) => return Err(End::Dropped(evidence)),
+            Finding::Ask => {
+                let (peer, address, identity) = (self.peer.clone(), self.address, identity.clone());
+                // A task of its own, so that a reply that does come cuts no login short.
+                self.question = Some(tokio::spawn(async move {
+                    peer.observer.as_ref()?.backend(&peer, address, &identity).await
+                }));
+            }
+        }
+        Ok(())
+    }
+}
