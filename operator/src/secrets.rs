@@ -30,6 +30,15 @@ pub async fn digest(client: &Client, cluster: &ValidatedCluster) -> Result<Strin
             values.push(text(secret.as_ref(), field, name, key).map_err(Error::Secret)?);
         }
     }
+    // Not in the digest: the sidecar reads these anew for each connection.
+    for wanted in build::postgres_access::tls_secrets(cluster) {
+        let secret = secrets.get_opt(wanted.name).await?;
+        let lacks = |key| secret.as_ref().and_then(|secret| value(secret, key)).is_none();
+        if let Some((key, _)) = wanted.files.iter().find(|(key, _)| lacks(key)) {
+            let fix = format!("create Secret {:?} in this namespace, with the key {key:?}", wanted.name);
+            return Err(Error::Secret(invalid(wanted.field, fix)));
+        }
+    }
     let mut mac = Hmac::<Sha256>::new_from_slice(&cookie_secret(&secrets, cluster).await?)
         .map_err(|_| Error::Random)?;
     mac.update(values.join("\0").as_bytes());

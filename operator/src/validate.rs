@@ -66,7 +66,7 @@ pub fn validate(cluster: &KmsCluster) -> Result<ValidatedCluster, Invalid> {
     }
     acls(&spec.acls)?;
     let zookeeper_hosts = spec.zookeeper.as_ref().map_or(&[][..], |zookeeper| &zookeeper.hosts);
-    Ok(ValidatedCluster {
+    let validated = ValidatedCluster {
         namespace: cluster.namespace().unwrap_or_default(),
         owner: cluster.controller_owner_ref(&()).ok_or_else(|| invalid("metadata.uid", "it is missing"))?,
         postgres: endpoints("spec.postgres.hosts", &spec.postgres.hosts)?,
@@ -80,10 +80,13 @@ pub fn validate(cluster: &KmsCluster) -> Result<ValidatedCluster, Invalid> {
         policy: policy(&spec.slo)?,
         spec: spec.clone(),
         name,
-    })
+    };
+    crate::build::zookeeper_names::check(&validated, &[])?;
+    crate::build::postgres_access::check(&validated)?;
+    Ok(validated)
 }
 
-fn secret_name(field: &str, name: &str) -> Result<(), Invalid> {
+pub fn secret_name(field: &str, name: &str) -> Result<(), Invalid> {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
     if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.len() <= 253 && name.chars().all(allowed)
     {

@@ -384,6 +384,35 @@ spec:
                     default: false
                     description: Create Ranger's tables if they are missing. Otherwise a database without them is refused.
                     type: boolean
+                  observe:
+                    description: |-
+                      Let the sidecar log in, to ask what a silent session is doing and to end the backends of
+                      dropped ones. Default true.
+                    nullable: true
+                    type: boolean
+                  tls:
+                    description: Encrypts connections from the sidecar onward. Without it they are plaintext.
+                    nullable: true
+                    properties:
+                      caSecret:
+                        description: A Secret with the key `ca.crt`. The verify modes need it.
+                        nullable: true
+                        type: string
+                      clientCertificateSecret:
+                        description: A Secret with the keys `tls.crt` and `tls.key`, for a server that asks for a certificate.
+                        nullable: true
+                        type: string
+                      mode:
+                        default: verify-full
+                        description: As libpq's sslmode. Default verify-full.
+                        enum:
+                        - disable
+                        - prefer
+                        - require
+                        - verify-ca
+                        - verify-full
+                        type: string
+                    type: object
                   writeTimeout:
                     description: How long the KMS may take over one key write before it loses its turn and is restarted. Default 8s.
                     maxLength: 32
@@ -514,6 +543,10 @@ spec:
                     maxItems: 9
                     minItems: 1
                     type: array
+                  keepNames:
+                    description: Have clients reach the relay under the servers' own names, which SASL and TLS check.
+                    nullable: true
+                    type: boolean
                 required:
                 - hosts
                 type: object

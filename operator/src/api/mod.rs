@@ -2,6 +2,7 @@
 
 mod acls;
 mod network;
+mod postgres_tls;
 mod slo;
 mod status;
 mod stores;
@@ -11,7 +12,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{acls::*, network::*, slo::*, status::*, stores::*};
+pub use self::{acls::*, network::*, postgres_tls::*, slo::*, status::*, stores::*};
 
 /// A duration with its unit, such as `500ms`, `30s` or `1h`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]

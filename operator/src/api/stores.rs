@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::DurationText;
+use super::{DurationText, PostgresTls};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +24,11 @@ pub struct Postgres {
     pub guard: Option<bool>,
     /// How long the KMS may take over one key write before it loses its turn and is restarted. Default 8s.
     pub write_timeout: Option<DurationText>,
+    /// Encrypts connections from the sidecar onward. Without it they are plaintext.
+    pub tls: Option<PostgresTls>,
+    /// Let the sidecar log in, to ask what a silent session is doing and to end the backends of
+    /// dropped ones. Default true.
+    pub observe: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -32,4 +37,12 @@ pub struct ZooKeeper {
     /// Every server of the ensemble, as HOST:PORT.
     #[schemars(length(min = 1, max = 9))]
     pub hosts: Vec<String>,
+    /// Have clients reach the relay under the servers' own names, which SASL and TLS check.
+    pub keep_names: Option<bool>,
+}
+
+impl ZooKeeper {
+    pub fn keeps_names(&self) -> bool {
+        self.keep_names == Some(true)
+    }
 }

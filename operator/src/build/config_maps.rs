@@ -6,7 +6,7 @@ use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use kms_common::config::{GONE_REPLICAS_FILE, PINNED_FINGERPRINT_FILE, SLO_FILE};
 use sha2::{Digest as _, Sha256};
 
-use super::{containers::USER_ID, metadata, site_files, strings};
+use super::{containers::USER_ID, metadata, site_files, strings, zookeeper_names::HOSTS_FILE};
 use crate::validate::ValidatedCluster;
 
 /// Immutable and named by its content, so that a bad edit never reaches a running pod.
@@ -15,6 +15,7 @@ pub fn configuration(cluster: &ValidatedCluster) -> ConfigMap {
     let mut data = BTreeMap::from(files);
     // Hadoop exits under a uid that has no name.
     data.insert("passwd".to_owned(), format!("kms:x:{USER_ID}:{USER_ID}::/tmp:/sbin/nologin\n"));
+    data.insert(HOSTS_FILE.0.to_owned(), HOSTS_FILE.1.to_owned());
     let digest = data.values().fold(Sha256::new(), Sha256::chain_update).finalize();
     ConfigMap {
         metadata: metadata(

@@ -10,8 +10,9 @@ use k8s_openapi::{
 use kms_common::config::{CONF_DIR, FRONT_ADMIN_PORT, FRONT_PORT, JVM_PORT, SECRETS_DIR, SIDECAR_ADMIN_PORT};
 
 use super::{
-    FIRST_POSTGRES_PORT, FIRST_ZOOKEEPER_PORT, relay_addresses,
+    FIRST_POSTGRES_PORT, postgres_access, relay_addresses,
     site_files::{DB_PASSWORD_VARIABLE, DB_USER_VARIABLE, MASTER_PASSWORD_VARIABLE},
+    zookeeper_names,
 };
 use crate::validate::ValidatedCluster;
 
@@ -37,20 +38,21 @@ pub fn sidecar(cluster: &ValidatedCluster, image: &str) -> Container {
         format!("--connect-timeout={}ms", network.connect_timeout.as_millis()),
         format!("--connect-retries={}", network.connect_retries),
     ];
-    for (flag, first_port, servers) in [
-        ("postgres", FIRST_POSTGRES_PORT, &cluster.postgres),
-        ("zookeeper", FIRST_ZOOKEEPER_PORT, &cluster.zookeeper),
+    for (flag, listeners, servers) in [
+        ("postgres", relay_addresses(FIRST_POSTGRES_PORT, cluster.postgres.len()), &cluster.postgres),
+        ("zookeeper", zookeeper_names::listeners(cluster), &cluster.zookeeper),
     ] {
-        let routes = relay_addresses(first_port, servers.len()).into_iter().zip(servers);
+        let routes = listeners.into_iter().zip(servers);
         command.extend(routes.map(|(listen, server)| format!("--{flag}={listen}={server}")));
     }
     let mut mounts = vec![mount("control", CONTROL_DIR), mount("state", STATE_DIR)];
+    mounts.extend(zookeeper_names::sidecar_mount(cluster));
     if samples_threads(cluster) {
         // That socket can run code in the JVM, so no other container sees it.
         command.push(format!("--attach-socket={JVM_TMP_DIR}/.java_pid1"));
         mounts.push(mount("tmp", JVM_TMP_DIR));
     }
-    Container {
+    let relay = Container {
         restart_policy: Some("Always".to_owned()),
         command: Some(command),
         ports: Some(vec![port("sidecar-admin", SIDECAR_ADMIN_PORT)]),
@@ -59,7 +61,8 @@ pub fn sidecar(cluster: &ValidatedCluster, image: &str) -> Container {
         liveness_probe: Some(probe("/livez", SIDECAR_ADMIN_PORT, 5, 3)),
         resources: Some(resources("50m", "32Mi", "128Mi")),
         ..container("kms-sidecar", image)
-    }
+    };
+    postgres_access::equip(relay, cluster, database_login(cluster))
 }
 
 pub fn prepare_database(cluster: &ValidatedCluster, image: &str) -> Container {

@@ -18,7 +18,7 @@ use kube::ResourceExt as _;
 use super::{
     config_maps::{configuration, state_name},
     containers::{self, KMS_CONTAINER, USER_ID},
-    cookie_secret_name, labels, metadata, strings,
+    cookie_secret_name, labels, metadata, postgres_access, strings, zookeeper_names,
 };
 use crate::validate::ValidatedCluster;
 
@@ -38,7 +38,8 @@ pub fn deployment(cluster: &ValidatedCluster, sidecar_image: &str, secrets_diges
             containers::kms(cluster),
         ]),
         containers: vec![containers::token_manager(cluster, sidecar_image)],
-        volumes: Some(volumes(cluster)),
+        volumes: Some([volumes(cluster), postgres_access::volumes(cluster)].concat()),
+        host_aliases: zookeeper_names::host_aliases(cluster),
         security_context: Some(security_context(cluster)),
         image_pull_secrets: Some(cluster.spec.image_pull_secrets.clone())
             .filter(|secrets| !secrets.is_empty()),

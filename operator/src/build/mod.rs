@@ -3,8 +3,10 @@
 mod config_maps;
 mod containers;
 mod deployment;
+pub mod postgres_access;
 mod service;
 mod site_files;
+pub mod zookeeper_names;
 
 use std::collections::BTreeMap;
 

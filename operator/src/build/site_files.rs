@@ -5,7 +5,7 @@ use kms_common::{
     hadoop_xml::Configuration,
 };
 
-use super::{COOKIE_SECRET_KEY, FIRST_POSTGRES_PORT, FIRST_ZOOKEEPER_PORT, relay_addresses};
+use super::{COOKIE_SECRET_KEY, FIRST_POSTGRES_PORT, relay_addresses, zookeeper_names};
 use crate::{api::FRONT_OPERATIONS, validate::ValidatedCluster};
 
 pub const DB_USER_VARIABLE: &str = "KMS_DB_USER";
@@ -38,7 +38,7 @@ fn kms_site(cluster: &ValidatedCluster) -> Configuration {
         (property::SIGNER_SECRET_FILE, format!("{SECRETS_DIR}/{COOKIE_SECRET_KEY}")),
     ]);
     if !cluster.zookeeper.is_empty() {
-        let servers = relay_addresses(FIRST_ZOOKEEPER_PORT, cluster.zookeeper.len()).join(",");
+        let servers = zookeeper_names::connection_string(cluster);
         // Clusters that share an ensemble must not accept each other's tokens.
         let path = format!("kms-operator/{}/{}", cluster.namespace, cluster.name);
         for (name, value) in [
