@@ -2,7 +2,7 @@
 TOOLS := $(or $(KMS_LAB_TOOLS),/var/cache/kms-operator-lab)
 export PATH := $(PATH):$(TOOLS)/conda/bin:$(TOOLS)/debian/usr/bin
 
-.PHONY: demo test lint scenarios conformance bench images crds install build
+.PHONY: demo test lint relay-tests scenarios conformance bench images crds install build
 .NOTPARALLEL:
 
 # KEEP=1 leaves the cluster up.
@@ -11,6 +11,7 @@ demo: build
 
 test: lint
 	cargo test --locked
+	$(MAKE) --no-print-directory relay-tests
 	$(MAKE) --no-print-directory scenarios
 
 lint: install
@@ -23,6 +24,10 @@ lint: install
 # ONLY=firewall,keys runs the scenarios whose names contain one of those.
 scenarios: build
 	cargo test --locked -p kms-lab --test scenarios -- $(ONLY)
+
+# The relay behind a firewall, without Kubernetes. ONLY=tls runs the cases whose names contain that.
+relay-tests: build
+	cargo test --locked -p kms-lab --test relay -- $(ONLY)
 
 # IMAGE is an image archive, or the name of an image that Docker has.
 conformance: build

@@ -9,6 +9,9 @@ java_sources=$(cd "$(dirname "$0")/../java" && pwd)
 commands=(conntrack:conntrack curl:curl gcc:gcc ip:iproute2 iptables:iptables mvn:maven nft:nftables
   nsenter:util-linux runc:runc shellcheck:shellcheck)
 servers=(busybox-static containerd containernetworking-plugins etcd-server prometheus-alertmanager)
+# With the libraries that a minimal Debian lacks.
+middleboxes=(haproxy liblua5.3-0 libopentracing-c-wrapper0 libopentracing1 pgbouncer libc-ares2 libevent-2.1-7
+  vde-wirefilter vdeplug libvdeplug2 libexecs0)
 # Debian's Prometheus cannot discover pods.
 conda=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm=4 coredns
   postgresql=16 prometheus)
@@ -46,13 +49,16 @@ install_commands() {
   DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-unpack_servers() {
+unpack() {
   apt-get update -qq || return
-  apt-get download -qq -o APT::Sandbox::User=root "${servers[@]}" || return
+  apt-get download -qq -o APT::Sandbox::User=root "$@" || return
   for package in *.deb; do
     dpkg-deb -x "$package" . && rm "$package" || return
   done
 }
+
+unpack_servers() { unpack "${servers[@]}"; }
+unpack_middleboxes() { unpack "${middleboxes[@]}"; }
 
 conda_create() {
   local prefix=$PWD
@@ -72,13 +78,20 @@ build_java() {
   cp "$source"/*.properties classes/
 }
 
+build_relay_client() {
+  ln -s "$tools"/ranger/lib/postgresql-*.jar . || return
+  "$tools/java8/bin/javac" -proc:none -Xlint:all,-path,-classfile -Werror -cp "*:$tools/client/lib/*" -d . "$java_sources"/relay/*.java
+}
+
 mkdir -p "$tools"
 exec 9>"$tools/lock"
 flock 9
 install_commands
 step debian "${servers[*]}" unpack_servers
+step middleboxes "${middleboxes[*]}" unpack_middleboxes
 step conda "${conda[*]}" install_conda
 step java8 8 install_java8
 for project in ranger client; do
   step "$project" "$(cat "$java_sources/$project"/* | sha256sum)" build_java
 done
+step relay "$(cat "$java_sources"/relay/* "$tools/ranger.done" | sha256sum)" build_relay_client

@@ -15,8 +15,8 @@ use crate::{
     wait,
 };
 
-/// Spec changes for `Lab::cluster`.
-pub const THROUGH_TRIPWIRE: &str = "postgres: {hosts: ['db.example.com:6543']}";
+/// Spec changes for `Lab::cluster`. The sidecar's observer would reset a statement that the tripwire holds.
+pub const THROUGH_TRIPWIRE: &str = "postgres: {hosts: ['db.example.com:6543'], observe: false}";
 pub const LATER_RANGER: &str = "image: localhost/later-ranger:lab";
 
 /// Deleted when dropped.

@@ -14,6 +14,7 @@ mod node;
 pub mod pod;
 pub mod postgres;
 pub mod prometheus;
+pub mod relay;
 pub mod sandbox;
 pub mod shell;
 pub mod tripwire;

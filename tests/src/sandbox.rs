@@ -55,6 +55,14 @@ pub fn cgroup() -> String {
 
 /// Returns only inside the sandbox. Outside, it runs this program again there, cleans up, and exits.
 pub fn enter() {
+    enter_after(|| {
+        progress("building the images");
+        images::build_for_lab();
+    });
+}
+
+/// The same, with `prepare` run outside in place of building the images.
+pub fn enter_after(prepare: impl FnOnce()) {
     if std::env::var_os(INSIDE).is_some() {
         return shield_the_machine();
     }
@@ -64,8 +72,7 @@ pub fn enter() {
         );
         exit(1);
     }
-    progress("building the images");
-    images::build_for_lab();
+    prepare();
     let interrupted = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::flag::register(signal, interrupted.clone()).expect("a signal handler");

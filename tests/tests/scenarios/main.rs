@@ -4,6 +4,7 @@ mod firewall;
 mod keys;
 mod lifecycle;
 mod locks;
+mod tls;
 
 use std::sync::OnceLock;
 
@@ -45,6 +46,7 @@ fn main() {
         keys::following::ALL,
         keys::database::ALL,
         locks::ALL,
+        tls::ALL,
     ]
     .concat();
     // Several names may be given, with commas between them.

@@ -1,0 +1,73 @@
+//! The shared PostgreSQL, and copies of it for cases that need a server of their own.
+
+use std::{fs, process::Command};
+
+use super::pki;
+use crate::{
+    firewall::inside,
+    postgres::{PORT, Postgres},
+    sandbox::path,
+    shell::{Daemon, Run as _},
+    wait,
+};
+
+pub const USER: &str = "app";
+pub const PASSWORD: &str = "relay-test-password";
+/// Logs in with a client certificate, and in no other way.
+pub const CERTIFIED_USER: &str = "certified";
+/// Needs no password, so that a thousand logins are quick.
+pub const TRUSTED_USER: &str = "trusted";
+/// The name in the server's certificate.
+pub const HOST: &str = "db.example.com";
+pub const NOBODY: u32 = 65_534;
+
+pub fn start_primary() -> Postgres {
+    let server = Postgres::start();
+    let rules = format!(
+        "local all all trust\nlocal replication all trust\nhostssl all {CERTIFIED_USER} all cert\n\
+         host all {TRUSTED_USER} all trust\nhost all {USER} all scram-sha-256\n"
+    );
+    fs::write(path("postgres/data/pg_hba.conf"), rules).expect("pg_hba.conf");
+    server.sql(
+        "postgres",
+        &format!(
+            "CREATE ROLE {USER} LOGIN PASSWORD '{PASSWORD}'; CREATE ROLE {CERTIFIED_USER} LOGIN; \
+             CREATE ROLE {TRUSTED_USER} LOGIN IN ROLE {USER}; GRANT ALL ON SCHEMA public TO {USER}"
+        ),
+    );
+    server.sql("postgres", "ALTER SYSTEM SET fsync = off");
+    pki::issue("ca", &[HOST, CERTIFIED_USER]);
+    pki::offer_tls(&server, "ca", HOST);
+    server
+}
+
+pub struct Standby {
+    pub process: Daemon,
+    data: String,
+}
+
+impl Standby {
+    /// Logs to `postgres-PORT`.
+    pub fn start(port: u16, options: &str) -> Self {
+        let home = path("postgres").display().to_string();
+        let data = format!("{home}/copy-{port}");
+        run(&format!("pg_basebackup -h {home} -p {PORT} -U postgres -D {data} -R -c fast --no-sync"))
+            .output_text();
+        let process = run(&format!("postgres -D {data} -k {home} -h * -p {port} -N 200 {options}"))
+            .daemon(&format!("postgres-{port}"));
+        wait::until_ok("the standby answers", || {
+            run(&format!("pg_isready -U postgres -h {home} -p {port}")).attempt("")
+        });
+        Self { process, data }
+    }
+
+    pub fn promote(&self) {
+        run(&format!("pg_ctl promote -D {}", self.data)).output_text();
+    }
+}
+
+fn run(words: &str) -> Command {
+    let mut command = inside("servers", &format!("--setuid={NOBODY} --setgid={NOBODY} {words}"));
+    command.current_dir("/");
+    command
+}

@@ -1,0 +1,63 @@
+//! The relay between real clients and real servers. Each case has its own network, so they run together.
+
+mod drops;
+mod failover;
+mod patience;
+mod protocol;
+mod set_up;
+mod tls;
+mod wake;
+mod zookeeper;
+
+use std::sync::OnceLock;
+
+use kms_lab::{postgres::Postgres, progress, relay, wait::timed};
+use libtest_mimic::{Arguments, Trial};
+
+/// They mostly wait, but each starts a JVM.
+const AT_ONCE: usize = 10;
+
+static POSTGRES: OnceLock<Postgres> = OnceLock::new();
+
+type Case = (&'static str, fn());
+
+#[macro_export]
+macro_rules! cases {
+    ($($name:ident),* $(,)?) => {
+        pub const ALL: &[$crate::Case] = &[$((concat!(module_path!(), "::", stringify!($name)), $name)),*];
+    };
+}
+
+/// As the superuser, past every firewall.
+#[track_caller]
+fn sql(statement: &str) -> Vec<String> {
+    POSTGRES.get().expect("the lab is up").sql("postgres", statement)
+}
+
+fn main() {
+    let mut arguments = Arguments::from_args();
+    // Two threads at least: a case must not move the main thread into its namespace.
+    arguments.test_threads = Some(arguments.test_threads.unwrap_or(AT_ONCE).max(2));
+    if !arguments.list {
+        POSTGRES.get_or_init(relay::start);
+    }
+    let trial = |(name, case): Case| {
+        let name = name.trim_start_matches("relay::");
+        Trial::test(name, move || {
+            progress(&format!("{name} took {:.0?}", timed(case).1));
+            Ok(())
+        })
+    };
+    // The longest first.
+    let all = [
+        patience::ALL,
+        zookeeper::ALL,
+        drops::ALL,
+        failover::ALL,
+        set_up::ALL,
+        tls::ALL,
+        protocol::ALL,
+        wake::ALL,
+    ];
+    libtest_mimic::run(&arguments, all.concat().into_iter().map(trial).collect()).exit();
+}
