@@ -23,7 +23,11 @@ lint: install
 
 # ONLY=firewall,keys runs the scenarios whose names contain one of those.
 scenarios: build
+ifdef ONLY
 	cargo test --locked -p kms-lab --test scenarios -- $(ONLY)
+else
+	printf '0\n1\n' | xargs -P2 -I@ env KMS_LAB_LANE=@ cargo test --locked -p kms-lab --test scenarios
+endif
 
 # The relay behind a firewall, without Kubernetes. ONLY=tls runs the cases whose names contain that.
 relay-tests: build

@@ -19,7 +19,7 @@ pub const PAUSE: &str = "localhost/pause:lab";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub fn directory() -> PathBuf {
-    target().join("images")
+    crate::sandbox::of_this_lane("images")
 }
 
 /// The operator, the sidecar, and Ranger KMS 2.0.0. Needs `cargo build --release`.

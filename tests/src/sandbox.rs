@@ -39,9 +39,19 @@ pub fn path(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os(INSIDE).unwrap_or("/nonexistent".into())).join(name)
 }
 
+/// Scenarios mostly wait, so `make` shares them between two labs, numbered 0 and 1.
+pub fn lane() -> Option<usize> {
+    std::env::var("KMS_LAB_LANE").ok()?.parse().ok()
+}
+
+/// A path under `target` that the other lane does not use.
+pub fn of_this_lane(name: &str) -> PathBuf {
+    target().join(lane().map_or_else(|| name.to_owned(), |lane| format!("{name}-{lane}")))
+}
+
 /// Kept until the next run.
 pub fn logs() -> PathBuf {
-    target().join("lab-logs")
+    of_this_lane("lab-logs")
 }
 
 /// A process of the lab's network namespace, as the machine numbers it.

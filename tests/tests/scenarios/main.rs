@@ -1,4 +1,4 @@
-//! Scenarios on one shared node, one at a time. `make scenarios ONLY=name` runs some of them.
+//! Scenarios, one at a time on each node. `make scenarios ONLY=name` runs some of them.
 
 mod firewall;
 mod keys;
@@ -12,6 +12,7 @@ use kms_lab::{Lab, progress, sandbox, wait::timed};
 use libtest_mimic::{Arguments, Trial};
 
 static LAB: OnceLock<Lab> = OnceLock::new();
+static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
 
 type Scenario = (&'static str, fn(&Lab));
 
@@ -24,7 +25,8 @@ macro_rules! scenarios {
 }
 
 fn main() {
-    let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
+    // With two threads each result is printed as a whole line, which the other lane cannot split.
+    let arguments = Arguments { test_threads: Some(2), ..Arguments::from_args() };
     if !arguments.list {
         sandbox::enter();
         LAB.get_or_init(Lab::start);
@@ -32,9 +34,10 @@ fn main() {
     let trial = |&(name, scenario): &Scenario| {
         Trial::test(name.trim_start_matches("scenarios::"), move || {
             let lab = LAB.get().expect("the lab is up");
+            let _alone = ONE_AT_A_TIME.lock();
             lab.heal();
             let ((), took) = timed(|| scenario(lab));
-            progress(&format!("took {took:.0?}"));
+            progress(&format!("{name} took {took:.0?}"));
             Ok(())
         })
     };
@@ -52,5 +55,7 @@ fn main() {
     // Several names may be given, with commas between them.
     let wanted = arguments.filter.clone().unwrap_or_default();
     let chosen = all.iter().filter(|(name, _)| wanted.split(',').any(|part| name.contains(part)));
+    let chosen =
+        chosen.skip(sandbox::lane().unwrap_or(0)).step_by(if sandbox::lane().is_some() { 2 } else { 1 });
     libtest_mimic::run(&Arguments { filter: None, ..arguments }, chosen.map(trial).collect()).exit();
 }
