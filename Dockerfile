@@ -4,9 +4,10 @@
 #   docker build --target kms-sidecar -t kms-sidecar:0.1.0 .
 
 FROM rust:1.95-bookworm AS build
+RUN apt-get update && apt-get install -y --no-install-recommends libclang-14-dev libkrb5-dev
 WORKDIR /source
 COPY . .
-RUN cargo build --locked --release
+RUN cargo build --locked --release --features kms-sidecar/gssapi
 # Each image gets its programs and the libraries that they link, and no shell.
 RUN gather() { \
       root=$1; shift; cd /source/target/release; \

@@ -3,6 +3,7 @@
 pub mod admin;
 pub mod control;
 pub mod front;
+pub mod identity;
 pub mod jvm;
 pub mod keys;
 pub mod locks;
@@ -10,4 +11,5 @@ pub mod metrics;
 pub mod postgres;
 pub mod process;
 pub mod relay;
+pub mod tokens;
 pub mod zookeeper;

@@ -13,6 +13,7 @@ pub fn run(
     runtime: &mut tokio::runtime::Builder,
     main: impl Future<Output = anyhow::Result<()>>,
 ) -> ExitCode {
+    // Stay at INFO: below it, the ZooKeeper client logs the contents of nodes.
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let outcome = runtime.enable_all().build().context("cannot start the runtime").and_then(|runtime| {
         let outcome = runtime.block_on(main);

@@ -25,6 +25,8 @@ pub mod property {
     pub const JDBC_PASSWORD: &str = "ranger.ks.jpa.jdbc.password";
     pub const MASTER_KEY_PASSWORD: &str = "ranger.db.encrypt.key.password";
     pub const AUTHENTICATION_TYPE: &str = "hadoop.kms.authentication.type";
+    pub const AUTH_TO_LOCAL: &str = "hadoop.security.auth_to_local";
+    pub const NAME_RULES: &str = "hadoop.kms.authentication.kerberos.name.rules";
     pub const SIGNER: &str = "hadoop.kms.authentication.signer.secret.provider";
     pub const SIGNER_SECRET_FILE: &str = "hadoop.kms.authentication.signature.secret.file";
 }

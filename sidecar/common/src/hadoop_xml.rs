@@ -70,6 +70,15 @@ impl Configuration {
         self.0.insert(name.into(), value.into());
     }
 
+    /// Its properties replace ours.
+    pub fn merge(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     /// The value with `${env.NAME}`, `${env.NAME:-default}` and `${other.key}` filled in.
     pub fn get(&self, name: &str, env: &dyn Fn(&str) -> Option<String>) -> Option<String> {
         let mut value = self.0.get(name)?.clone();

@@ -9,6 +9,11 @@ use crate::dump::{Contention, SamplerState};
 pub const KEY_WRITE_LOCK: &str = "key_write";
 /// The front's lock around every call that reloads or flushes the JVM's key table.
 pub const KEY_TABLE_LOCK: &str = "key_table";
+/// The token manager's locks. It also has `token`, like the JVM, but one for each token.
+pub const TOKEN_LOCKS: [&str; 3] = [TOKEN_SEQUENCE_LOCK, TOKEN_ROTATION_LOCK, TOKEN_SWEEP_LOCK];
+pub const TOKEN_SEQUENCE_LOCK: &str = "token_sequence";
+pub const TOKEN_ROTATION_LOCK: &str = "token_key_rotation";
+pub const TOKEN_SWEEP_LOCK: &str = "token_sweep";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

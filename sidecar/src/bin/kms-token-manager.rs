@@ -7,7 +7,14 @@ use hyper::{Uri, http::uri::Authority};
 use kms_sidecar::{
     admin::Admin,
     control,
-    front::{Front, cookie::Signer, health, jvm::Jvm, server},
+    front::{
+        Front,
+        access::{self, Access},
+        cookie::Signer,
+        health,
+        jvm::Jvm,
+        server, tls,
+    },
     keys::{KeySafety, Options},
     locks::LockMetrics,
     process,
@@ -17,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 /// How long requests in flight may take to finish at exit.
 const FINISH_DEADLINE: Duration = Duration::from_secs(15);
 
-/// Fronts a KMS: sheds load when it hangs, and keeps its keys safe.
+/// Fronts a KMS: serves its delegation tokens, sheds load when it hangs, and keeps its keys safe.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
@@ -27,12 +34,18 @@ struct Cli {
     /// The KMS, such as http://127.0.0.1:9601
     #[arg(long, value_name = "URL", value_parser = parse_upstream)]
     upstream: Authority,
-    /// The KMS's kms-site.xml.
+    /// The KMS's kms-site.xml. If it keeps tokens in ZooKeeper, the front serves them.
     #[arg(long, value_name = "FILE")]
     kms_site: PathBuf,
     /// The KMS's dbks-site.xml. Turns on key safety.
     #[arg(long, value_name = "FILE")]
     dbks_site: Option<PathBuf>,
+    /// A PEM certificate chain. Turns on TLS, and is read again when it changes.
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_certificate: Option<PathBuf>,
+    /// The certificate's PEM private key.
+    #[arg(long, value_name = "FILE", requires = "tls_certificate")]
+    tls_key: Option<PathBuf>,
     /// Where to serve /metrics, /livez, /readyz and /report.
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9611")]
     admin: SocketAddr,
@@ -61,7 +74,12 @@ fn main() -> ExitCode {
 
 async fn serve(cli: Cli) -> anyhow::Result<()> {
     let stop = process::stop_signal()?;
-    let kms_site = process::read_site(&cli.kms_site)?;
+    let kms_site = access::read_site(&cli.kms_site)?;
+    let tls = cli
+        .tls_certificate
+        .zip(cli.tls_key)
+        .map(|(certificate, key)| tls::Files { certificate, key }.watch())
+        .transpose()?;
     let (clients, admin_listener) = (process::listen(cli.listen)?, process::listen(cli.admin)?);
     let jvm = Arc::new(Jvm::new(cli.upstream, Signer::from_site(&kms_site)?));
     let sidecar = cli.keys.control_socket.clone().map(|socket| control::Client { socket });
@@ -73,9 +91,10 @@ async fn serve(cli: Cli) -> anyhow::Result<()> {
         KeySafety::start(&process::read_site(path)?, cli.keys, jvm.clone(), health.clone(), &locks, &registry)
     };
     let keys = cli.dbks_site.as_ref().map(start_keys).transpose()?;
-    let front = Front::new(jvm, health, keys.clone(), locks, &registry)?;
+    let access = Access::start(&kms_site, jvm.clone(), &locks, &registry)?;
+    let front = Front::new(jvm, health, keys.clone(), access, locks, &registry)?;
     let closing = CancellationToken::new();
-    tokio::spawn(server::serve(front.clone(), clients, closing.clone()));
+    tokio::spawn(server::serve(front.clone(), clients, tls, closing.clone()));
     tokio::spawn(Admin::new(registry, front.clone(), state_dir)?.serve(admin_listener));
 
     stop.await;

@@ -1,4 +1,4 @@
-//! Signs Hadoop's `hadoop.auth` cookie. A signed cookie is a full login.
+//! Signs and verifies Hadoop's `hadoop.auth` cookie. A signed cookie is a full login.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,6 +11,13 @@ use sha2::Sha256;
 use crate::process::environment;
 
 const LIFETIME: Duration = Duration::from_secs(120);
+
+/// Who a valid cookie was issued to.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Login {
+    pub user: String,
+    pub principal: String,
+}
 
 pub struct Signer {
     mac: Hmac<Sha256>,
@@ -49,11 +56,53 @@ impl Signer {
         let signature = BASE64_STANDARD.encode(self.mac.clone().chain_update(&text).finalize().into_bytes());
         format!("hadoop.auth=\"{text}&s={signature}\"")
     }
+
+    /// `cookie` is the value, without its quotes. A bad or expired one counts as absent, as in Hadoop.
+    pub fn verify(&self, cookie: &str, now: SystemTime) -> Option<Login> {
+        let (text, signature) = cookie.rsplit_once("&s=")?;
+        self.mac.clone().chain_update(text).verify_slice(&BASE64_STANDARD.decode(signature).ok()?).ok()?;
+        let field = |name: &str| {
+            let mut values = text.split('&').filter_map(|field| field.strip_prefix(name));
+            values.next().filter(|_| values.next().is_none())
+        };
+        let now = now.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_millis();
+        let is_ahead = |date: &str| date == "-1" || date.parse().is_ok_and(|date: u128| now <= date);
+        let is_live = is_ahead(field("e=")?) && field("i=").is_none_or(is_ahead);
+        let login = Login { user: field("u=")?.to_owned(), principal: field("p=")?.to_owned() };
+        (is_live && field("t=")? == self.authentication_type).then_some(login)
+    }
+
+    pub fn is_simple(&self) -> bool {
+        self.authentication_type == "simple-dt"
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_an_unaltered_live_cookie_of_our_own_type_is_a_login() {
+        let (signer, now) = (Signer::new(b"secret", "kerberos").unwrap(), SystemTime::now());
+        let sign =
+            |signer: &Signer, user| signer.cookie(user, "alice@R", now).split('"').nth(1).unwrap().to_owned();
+        let good = sign(&signer, "alice");
+        assert_eq!(
+            signer.verify(&good, now),
+            Some(Login { user: "alice".into(), principal: "alice@R".into() })
+        );
+        assert_eq!(signer.verify(&good, now + LIFETIME * 2), None);
+        for bad in [
+            good.replace("u=alice", "u=admin"),
+            good[..good.rfind("&s=").unwrap() + 3].to_owned(),
+            sign(&Signer::new(b"other", "kerberos").unwrap(), "alice"),
+            sign(&Signer::new(b"secret", "simple").unwrap(), "alice"),
+            sign(&signer, "alice&u=admin"),
+            sign(&signer, "alice&i=1"),
+        ] {
+            assert_eq!(signer.verify(&bad, now), None, "{bad}");
+        }
+    }
 
     #[test]
     fn signs_as_hadoop_does() {

@@ -74,6 +74,10 @@ impl Jvm {
         Self { client, authority, signer }
     }
 
+    pub fn signer(&self) -> Option<&Signer> {
+        self.signer.as_ref()
+    }
+
     pub async fn send(&self, call: Call, deadline: Duration) -> Result<Reply, CallError> {
         tokio::time::timeout(deadline, self.exchange(call)).await.unwrap_or(Err(CallError::TimedOut))
     }

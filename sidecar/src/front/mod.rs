@@ -1,14 +1,24 @@
 //! The pod's front door: every client request passes through here on its way to the JVM.
 
+pub mod access;
 pub mod cookie;
 pub mod health;
 pub mod jvm;
 mod listeners;
 pub mod reply;
+mod requests;
 pub mod route;
 pub mod server;
+pub mod tls;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt as _, Limited};
@@ -18,17 +28,20 @@ use kms_common::{
     report::{KEY_WRITE_LOCK, Report},
 };
 use prometheus::Registry;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{
+    access::Access,
     health::{Condition, Health},
     jvm::{Call, Jvm},
     reply::Reply,
+    requests::{InFlight, Requests},
     route::{KeyUse, Route, Unroutable},
 };
 use crate::{
     admin::Component,
+    identity::Claims,
     keys::{KeySafety, request::Write},
     locks::{LockMetrics, TimedLock},
 };
@@ -39,6 +52,7 @@ const BODY_DEADLINE: Duration = Duration::from_secs(30);
 const MAX_BODY_BYTES: usize = 64 * 1024;
 /// Ranger warns of batches above 10,000 data keys, which take about half of this.
 const MAX_BATCH_BYTES: usize = 4 << 20;
+const MAX_BATCHES: usize = 16;
 const MAX_WAITING_WRITES: usize = 256;
 const WRITE_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -48,7 +62,10 @@ pub struct Front {
     keys: Option<Arc<KeySafety>>,
     write_turn: Arc<TimedLock>,
     lock_metrics: LockMetrics,
-    replies: prometheus::IntCounterVec,
+    access: Access,
+    requests: Requests,
+    batches: Semaphore,
+    token_store_was_up: AtomicBool,
     pub draining: CancellationToken,
     pub tasks: TaskTracker,
 }
@@ -58,6 +75,7 @@ impl Front {
         jvm: Arc<Jvm>,
         health: watch::Receiver<Health>,
         keys: Option<Arc<KeySafety>>,
+        access: Access,
         lock_metrics: LockMetrics,
         registry: &Registry,
     ) -> prometheus::Result<Arc<Self>> {
@@ -67,28 +85,43 @@ impl Front {
             keys,
             write_turn: TimedLock::new(KEY_WRITE_LOCK, MAX_WAITING_WRITES, &lock_metrics),
             lock_metrics,
-            replies: crate::metrics::counter(
-                registry,
-                "kms_front_replies_total",
-                "Replies to clients.",
-                &["code"],
-            )?,
+            access,
+            requests: Requests::new(registry)?,
+            batches: Semaphore::new(MAX_BATCHES),
+            token_store_was_up: AtomicBool::new(false),
             draining: CancellationToken::new(),
             tasks: TaskTracker::new(),
         }))
     }
 
-    async fn handle(self: &Arc<Self>, request: Request<Incoming>) -> Reply {
-        let reply = self.dispatch(request).await.unwrap_or_else(|refusal| *refusal);
-        self.replies.with_label_values(&[reply.status().as_str()]).inc();
+    async fn handle(self: &Arc<Self>, request: Request<Incoming>, client: IpAddr) -> Reply {
+        let mut timing = self.requests.begin();
+        let reply = self.answer(request, client, &mut timing).await.unwrap_or_else(|refusal| *refusal);
+        timing.finish(reply.status());
         reply
     }
 
-    async fn dispatch(self: &Arc<Self>, request: Request<Incoming>) -> Result<Reply, Box<Reply>> {
-        let (route, mut call) = receive(request).await?;
+    async fn answer(
+        self: &Arc<Self>,
+        request: Request<Incoming>,
+        client: IpAddr,
+        timing: &mut InFlight<'_>,
+    ) -> Result<Reply, Box<Reply>> {
+        let claims = Claims::parse(request.method(), request.uri().query(), request.headers());
+        let (route, call, _room) = receive(request, &self.batches).await?;
+        let claims = claims.map_err(|bad| reply::invalid(StatusCode::BAD_REQUEST, &bad.to_string()))?;
+        timing.kind = if claims.operation.is_some() { "token" } else { route.kind() };
         if let Some(problem) = self.jvm_problem() {
             return Ok(reply::try_elsewhere(&problem));
         }
+        if let Some(reply) = self.access.operate(&call, &claims, client).await {
+            return Ok(reply);
+        }
+        let (call, finish) = self.access.admit(call, &claims, client).await?;
+        Ok(finish.apply(self.dispatch(route, call).await?))
+    }
+
+    async fn dispatch(self: &Arc<Self>, route: Route, mut call: Call) -> Result<Reply, Box<Reply>> {
         let bad_request = |reason: String| reply::invalid(StatusCode::BAD_REQUEST, &reason);
         let write = match (route, &self.keys) {
             (Route::Create, _) => Write::create(&mut call.body).map_err(bad_request)?,
@@ -161,7 +194,10 @@ fn or_elsewhere(outcome: Result<Reply, jvm::CallError>) -> Reply {
     outcome.unwrap_or_else(|error| reply::try_elsewhere(&error.to_string()))
 }
 
-async fn receive(request: Request<Incoming>) -> Result<(Route, Call), Box<Reply>> {
+async fn receive(
+    request: Request<Incoming>,
+    batches: &Semaphore,
+) -> Result<(Route, Call, Option<SemaphorePermit<'_>>), Box<Reply>> {
     let (head, body) = request.into_parts();
     let (route, target) = route::parse(&head.method, &head.uri).map_err(|unroutable| match unroutable {
         Unroutable::Unknown => {
@@ -173,7 +209,9 @@ async fn receive(request: Request<Incoming>) -> Result<(Route, Call), Box<Reply>
         ),
         Unroutable::ReservedUser => reply::denied(&format!("{RESERVED_USER} is reserved; use another name")),
     })?;
-    let limit = if matches!(route, Route::ReencryptBatch(_)) { MAX_BATCH_BYTES } else { MAX_BODY_BYTES };
+    let room = matches!(route, Route::ReencryptBatch(_)).then(|| batches.try_acquire()).transpose();
+    let room = room.map_err(|_| reply::try_elsewhere("too many batches are being re-encrypted"))?;
+    let limit = if room.is_some() { MAX_BATCH_BYTES } else { MAX_BODY_BYTES };
     let body = tokio::time::timeout(BODY_DEADLINE, Limited::new(body, limit).collect())
         .await
         .map_err(|_| reply::invalid(StatusCode::REQUEST_TIMEOUT, "the body did not arrive within 30 s"))?
@@ -183,17 +221,29 @@ async fn receive(request: Request<Incoming>) -> Result<(Route, Call), Box<Reply>
                 &format!("the body is cut short or over {limit} bytes"),
             )
         })?;
-    Ok((route, Call { method: head.method, target, headers: head.headers, body: body.to_bytes() }))
+    Ok((route, Call { method: head.method, target, headers: head.headers, body: body.to_bytes() }, room))
 }
 
 impl Component for Front {
     fn report(&self) -> Report {
         let mut locks = vec![self.write_turn.report()];
         locks.extend(self.keys.iter().map(|keys| keys.table_lock.report()));
+        let tokens = self.access.tokens.as_ref().map(crate::tokens::TokenManager::status);
+        // A later outage leaves the pod ready, but a rollout must not replace full caches with empty ones.
+        let is_up = tokens.as_ref().is_none_or(|tokens| tokens.signing);
+        let was_up = self.token_store_was_up.fetch_or(is_up, Ordering::Relaxed);
+        let no_tokens = (!is_up && !was_up).then(|| {
+            "no token key is stored in ZooKeeper yet; check that it answers, and its SASL and ACLs".to_owned()
+        });
+        locks.extend(tokens.into_iter().flat_map(|tokens| tokens.locks));
         self.lock_metrics.show(&locks);
+        self.requests.show();
         let stopping = self.draining.is_cancelled().then(|| "the pod is stopping".to_owned());
         Report {
-            not_ready: stopping.or_else(|| self.jvm_problem()).or_else(|| self.keys.as_ref()?.not_ready()),
+            not_ready: stopping
+                .or_else(|| self.jvm_problem())
+                .or_else(|| self.keys.as_ref()?.not_ready())
+                .or(no_tokens),
             locks,
             keys: self.keys.as_ref().map(|keys| keys.report()),
             ..Default::default()

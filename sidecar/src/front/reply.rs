@@ -26,6 +26,11 @@ pub fn denied(reason: &str) -> Reply {
     exception(StatusCode::FORBIDDEN, "org.apache.hadoop.security.authorize.AuthorizationException", reason)
 }
 
+pub fn unauthenticated(reason: &str) -> Reply {
+    let class = "org.apache.hadoop.security.authentication.client.AuthenticationException";
+    exception(StatusCode::FORBIDDEN, class, reason)
+}
+
 pub fn exception(status: StatusCode, class: &str, message: &str) -> Reply {
     let simple_name = class.rsplit('.').next();
     json(

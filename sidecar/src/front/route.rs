@@ -26,6 +26,18 @@ pub enum Route {
     Delete(String),
 }
 
+impl Route {
+    /// For metrics.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Keyless | Self::Invalidate => "other",
+            Self::Listing => "key_list",
+            Self::Use(_) | Self::ReencryptBatch(_) => "key_use",
+            Self::Create | Self::Roll(_) | Self::Delete(_) => "key_write",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KeyUse {
     /// As Ranger stores it, in lower case.

@@ -1,6 +1,6 @@
 //! Accepts clients' connections, and lets them finish before the process stops.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
 use http_body_util::Full;
 use hyper::{
@@ -11,12 +11,16 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
+    io::{AsyncRead, AsyncWrite},
     net::{TcpListener, TcpStream},
     sync::Semaphore,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::Front;
+use super::{
+    Front,
+    tls::{self, Tls},
+};
 use crate::process;
 
 const MAX_CONNECTIONS: usize = 8192;
@@ -24,12 +28,14 @@ const MAX_CONNECTIONS: usize = 8192;
 const MAX_HEAD_BYTES: usize = 80 * 1024;
 /// For an idle connection, a slow request head, and a client that stops reading.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(60);
+const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(10);
 
-pub async fn serve(front: Arc<Front>, listener: TcpListener, closing: CancellationToken) {
+pub async fn serve(front: Arc<Front>, listener: TcpListener, tls: Option<Tls>, closing: CancellationToken) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let accepting = async {
         while let Ok(slot) = slots.clone().acquire_owned().await {
-            let connection = converse(front.clone(), process::accept(&listener).await, closing.clone());
+            let connection =
+                greet(front.clone(), process::accept(&listener).await, tls.clone(), closing.clone());
             front.tasks.spawn(async move {
                 connection.await;
                 drop(slot);
@@ -39,14 +45,33 @@ pub async fn serve(front: Arc<Front>, listener: TcpListener, closing: Cancellati
     closing.run_until_cancelled(accepting).await;
 }
 
-async fn converse(front: Arc<Front>, stream: TcpStream, closing: CancellationToken) {
+async fn greet(front: Arc<Front>, stream: TcpStream, tls: Option<Tls>, closing: CancellationToken) {
     let socket = SockRef::from(&stream);
     let _ = socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(CLIENT_PATIENCE / 2));
     let _ = socket.set_tcp_user_timeout(Some(CLIENT_PATIENCE));
+    let Ok(client) = stream.peer_addr().map(|peer| peer.ip().to_canonical()) else { return };
+    let Some(tls) = tls else { return converse(front, stream, client, false, closing).await };
+    // Boxed, so that a plain connection does not pay for the size of a TLS one.
+    let handshake = Box::pin(tls.borrow().accept(stream));
+    if let Ok(Ok(stream)) = tokio::time::timeout(HANDSHAKE_DEADLINE, handshake).await {
+        Box::pin(converse(front, stream, client, true, closing)).await;
+    }
+}
+
+async fn converse(
+    front: Arc<Front>,
+    stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+    client: IpAddr,
+    secure: bool,
+    closing: CancellationToken,
+) {
     let service = service_fn(|request| {
         let front = front.clone();
         async move {
-            let mut reply = front.handle(request).await;
+            let mut reply = front.handle(request, client).await;
+            if secure {
+                tls::mark_secure(&mut reply);
+            }
             if front.draining.is_cancelled() {
                 reply.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }

@@ -1,0 +1,201 @@
+//! Decides who a request comes from, and what the JVM gets to see of it.
+//!
+//! The JVM takes a signed cookie for a full login and sees only our address, so no request is passed
+//! on as it came: each is rebuilt with the one credential that the front decided on.
+
+mod audit;
+mod operations;
+mod settings;
+mod upstream;
+
+use std::{
+    net::IpAddr,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use hyper::{HeaderMap, Method, StatusCode, header};
+use kms_common::config::RESERVED_USER;
+
+pub use self::settings::read_site;
+use self::{audit::Audit, upstream::Credential};
+use super::{
+    cookie::{Login, Signer},
+    jvm::{Call, Jvm},
+    or_elsewhere,
+    reply::{self, Reply},
+};
+use crate::{
+    identity::{Claims, NameRules, ProxyHosts, Secret, is_usable_name},
+    tokens::{self, Invalid, Token, TokenManager},
+};
+
+const LOGIN_DEADLINE: Duration = Duration::from_secs(10);
+
+type Refusal = Box<Reply>;
+
+pub struct Access {
+    jvm: Arc<Jvm>,
+    rules: NameRules,
+    proxy_hosts: ProxyHosts,
+    audit: Audit,
+    /// `None` leaves tokens to the JVM.
+    pub tokens: Option<TokenManager>,
+}
+
+/// What has to be done to the reply of an admitted request.
+pub enum Finish {
+    Nothing,
+    /// Completes the handshake that we made with the JVM in the client's place.
+    Handshake(HeaderMap),
+    /// The JVM was given a cookie of our making, which no client may see.
+    HideCookie,
+}
+
+/// A user whom the JVM has authenticated, now or earlier.
+struct Caller {
+    login: Login,
+    /// As a `Cookie` header.
+    cookie: String,
+    finish: Finish,
+}
+
+impl Access {
+    /// Answers a token operation, if it is one and the front serves them.
+    pub async fn operate(&self, call: &Call, claims: &Claims, client: IpAddr) -> Option<Reply> {
+        let (tokens, operation) = (self.tokens.as_ref()?, claims.operation.as_ref()?);
+        let answer = self.answer(tokens, operation, call, claims, client).await;
+        Some(answer.unwrap_or_else(|refusal| *refusal))
+    }
+
+    /// In Hadoop's order: a valid cookie, then a token, then Kerberos or a bare name.
+    pub async fn admit(
+        &self,
+        call: Call,
+        claims: &Claims,
+        client: IpAddr,
+    ) -> Result<(Call, Finish), Refusal> {
+        let Some(signer) = self.jvm.signer() else {
+            return match claims.do_as {
+                None => Ok((call, Finish::Nothing)),
+                Some(_) => Err(reply::denied("doAs needs a KMS whose cookie secret is in a file").into()),
+            };
+        };
+        let rebuild = |call, credential| upstream::rebuild(call, claims, credential, self.tokens.is_none());
+        let caller = match (self.by_cookie(claims), &claims.delegation, &self.tokens) {
+            (Some(caller), ..) => caller,
+            (None, Some(token), Some(tokens)) => {
+                let cookie = self.by_token(tokens, signer, token, client).await?;
+                return Ok((rebuild(call, Credential::Cookie(&cookie, None))?, Finish::HideCookie));
+            }
+            (None, Some(token), None) => {
+                return Ok((rebuild(call, Credential::Token(token.expose()))?, Finish::Nothing));
+            }
+            _ if claims.do_as.is_none() && !call.headers.contains_key(header::AUTHORIZATION) => {
+                return Ok((rebuild(call, Credential::Handshake)?, Finish::Nothing));
+            }
+            _ => self.by_handshake(&call, claims).await?,
+        };
+        let user = self.short_name(&caller.login.principal)?;
+        if let Some(target) = &claims.do_as {
+            self.check_host(&user, target, client)?;
+            self.audit.impersonation(&user, target, client);
+        }
+        Ok((rebuild(call, Credential::Cookie(&caller.cookie, claims.do_as.as_deref()))?, caller.finish))
+    }
+
+    fn by_cookie(&self, claims: &Claims) -> Option<Caller> {
+        self.caller(claims.cookie.as_ref()?.expose(), Finish::Nothing)
+    }
+
+    fn caller(&self, cookie: &str, finish: Finish) -> Option<Caller> {
+        let login = self.jvm.signer()?.verify(cookie, SystemTime::now())?;
+        Some(Caller { login, cookie: format!("hadoop.auth=\"{cookie}\""), finish })
+    }
+
+    /// Has the JVM judge the request's Kerberos ticket or name. Its refusal is the client's answer.
+    async fn by_handshake(&self, call: &Call, claims: &Claims) -> Result<Caller, Refusal> {
+        let reply = self.ask(call, claims, Credential::Handshake).await?;
+        let mut handshake = HeaderMap::new();
+        for name in [header::SET_COOKIE, header::WWW_AUTHENTICATE] {
+            for value in reply.headers().get_all(&name) {
+                handshake.append(&name, value.clone());
+            }
+        }
+        upstream::issued_cookie(reply.headers())
+            .and_then(|cookie| self.caller(cookie, Finish::Handshake(handshake)))
+            .ok_or_else(|| reply::unauthenticated("the KMS issued no usable cookie for this login").into())
+    }
+
+    /// An `OPTIONS` passes through the JVM's authentication and proxy-user checks, and does nothing.
+    async fn ask(&self, call: &Call, claims: &Claims, credential: Credential<'_>) -> Result<Reply, Refusal> {
+        let question = Call {
+            method: Method::OPTIONS,
+            target: "/kms/v1/".to_owned(),
+            headers: call.headers.clone(),
+            body: bytes::Bytes::new(),
+        };
+        let mut question = upstream::rebuild(question, claims, credential, false)?;
+        question.headers.remove(header::ACCEPT);
+        let reply = or_elsewhere(self.jvm.send(question, LOGIN_DEADLINE).await);
+        if reply.status().is_success() { Ok(reply) } else { Err(reply.into()) }
+    }
+
+    /// Gives the cookie that stands in for the token.
+    async fn by_token(
+        &self,
+        tokens: &TokenManager,
+        signer: &Signer,
+        text: &Secret,
+        client: IpAddr,
+    ) -> Result<String, Refusal> {
+        let refuse = |error: tokens::Error| match error {
+            tokens::Error::CannotTell(why) => reply::try_elsewhere(&why.to_string()),
+            error => {
+                self.audit.bad_token(error, client);
+                reply::unauthenticated(&format!(
+                    "org.apache.hadoop.security.token.SecretManager$InvalidToken: {error}"
+                ))
+            }
+        };
+        let token = Token::from_url_string(text.expose()).map_err(|error| refuse(error.into()))?;
+        tokens.verify(&token).await.map_err(refuse)?;
+        let names = token.identifier();
+        let user = self.short_name(&names.owner).map_err(|_| refuse(Invalid::Owner.into()))?;
+        self.audit.token_use(names, client);
+        Ok(signer.cookie(&user, &names.owner, SystemTime::now()))
+    }
+
+    fn short_name(&self, name: &str) -> Result<String, Refusal> {
+        match self.rules.short_name(name) {
+            Ok(short) if is_usable_name(&short) && !short.eq_ignore_ascii_case(RESERVED_USER) => Ok(short),
+            Ok(_) => Err(reply::denied("that user name is reserved or has a forbidden character").into()),
+            Err(error) => Err(reply::denied(&error.to_string()).into()),
+        }
+    }
+
+    fn check_host(&self, user: &str, target: &str, client: IpAddr) -> Result<(), Refusal> {
+        self.short_name(target)?;
+        if self.proxy_hosts.allows(user, client) {
+            return Ok(());
+        }
+        self.audit.bad_impersonation(user, target, client);
+        Err(reply::denied(&format!("User: {user} is not allowed to impersonate {target} from IP {client}"))
+            .into())
+    }
+}
+
+impl Finish {
+    pub fn apply(self, mut reply: Reply) -> Reply {
+        match self {
+            Self::Nothing => {}
+            Self::Handshake(headers) => reply.headers_mut().extend(headers),
+            // The token is good, so the fault is this pod's.
+            Self::HideCookie if reply.status() == StatusCode::UNAUTHORIZED => {
+                return reply::try_elsewhere("the KMS refused the login that stands in for a valid token");
+            }
+            Self::HideCookie => drop(reply.headers_mut().remove(header::SET_COOKIE)),
+        }
+        reply
+    }
+}

@@ -1,0 +1,166 @@
+//! Get, renew and cancel, with Hadoop's statuses.
+
+use std::{net::IpAddr, time::SystemTime};
+
+use hyper::StatusCode;
+use serde_json::json;
+
+use super::{Access, Caller, Finish, Refusal, upstream::Credential};
+use crate::{
+    front::{
+        cookie::{Login, Signer},
+        jvm::Call,
+        reply::{self, Reply},
+    },
+    identity::{Claims, Operation, Secret},
+    tokens::{Canceller, Error, NewToken, Token, TokenManager},
+};
+
+/// Whom an operation is for.
+struct Actor {
+    /// The short name of the effective user.
+    user: String,
+    /// The proxy user, or empty.
+    real_user: String,
+    finish: Finish,
+}
+
+impl Access {
+    pub(super) async fn answer(
+        &self,
+        tokens: &TokenManager,
+        operation: &Operation,
+        call: &Call,
+        claims: &Claims,
+        client: IpAddr,
+    ) -> Result<Reply, Refusal> {
+        let caller = match (self.by_cookie(claims), operation) {
+            (Some(caller), _) => caller,
+            (None, Operation::Cancel { token }) => return Ok(self.cancel(tokens, token, None, client).await),
+            (None, _) => match self.jvm.signer().filter(|signer| signer.is_simple()) {
+                Some(signer) => by_name(signer, claims)?,
+                None => self.by_handshake(call, claims).await?,
+            },
+        };
+        let actor = self.actor(caller, call, claims, client).await?;
+        let reply = match operation {
+            Operation::Get { renewer, service } => {
+                self.create(tokens, &actor, renewer.as_deref(), service.as_deref(), client).await
+            }
+            Operation::Renew { token } => self.renew(tokens, token, &actor, client).await,
+            Operation::Cancel { token } => self.cancel(tokens, token, Some(&actor), client).await,
+        };
+        Ok(actor.finish.apply(reply))
+    }
+
+    async fn actor(
+        &self,
+        caller: Caller,
+        call: &Call,
+        claims: &Claims,
+        client: IpAddr,
+    ) -> Result<Actor, Refusal> {
+        let user = self.short_name(&caller.login.user)?;
+        let Some(target) = &claims.do_as else {
+            return Ok(Actor { user, real_user: String::new(), finish: caller.finish });
+        };
+        self.check_host(&user, target, client)?;
+        // Only the JVM knows groups.
+        if let Err(refusal) = self.ask(call, claims, Credential::Cookie(&caller.cookie, Some(target))).await {
+            self.audit.bad_impersonation(&user, target, client);
+            return Err(Finish::HideCookie.apply(*refusal).into());
+        }
+        Ok(Actor { user: self.short_name(target)?, real_user: user, finish: caller.finish })
+    }
+
+    async fn create(
+        &self,
+        tokens: &TokenManager,
+        actor: &Actor,
+        renewer: Option<&str>,
+        service: Option<&str>,
+        client: IpAddr,
+    ) -> Reply {
+        let renewer = match renewer.map_or_else(|| Ok(actor.user.clone()), |name| self.rules.short_name(name))
+        {
+            Ok(renewer) => renewer,
+            Err(error) => return failed(StatusCode::INTERNAL_SERVER_ERROR, &format!("renewer: {error}")),
+        };
+        let names = NewToken { owner: actor.user.clone(), renewer, real_user: actor.real_user.clone() };
+        let outcome = tokens.create(names).await;
+        record("create", Some(actor), outcome.as_ref().ok(), outcome.as_ref().err(), client);
+        outcome.map_or_else(
+            |error| refused(StatusCode::BAD_REQUEST, error),
+            |token| {
+                let text = token.to_url_string(service.unwrap_or_default());
+                reply::json(StatusCode::OK, &json!({"Token": {"urlString": text}}))
+            },
+        )
+    }
+
+    async fn renew(&self, tokens: &TokenManager, text: &Secret, actor: &Actor, client: IpAddr) -> Reply {
+        let token = Token::from_url_string(text.expose());
+        let outcome = match &token {
+            Ok(token) => tokens.renew(token, &actor.user).await,
+            Err(error) => Err((*error).into()),
+        };
+        record("renew", Some(actor), token.as_ref().ok(), outcome.as_ref().err(), client);
+        outcome.map_or_else(
+            |error| refused(StatusCode::FORBIDDEN, error),
+            |date| reply::json(StatusCode::OK, &json!({"long": date})),
+        )
+    }
+
+    async fn cancel(
+        &self,
+        tokens: &TokenManager,
+        text: &Secret,
+        actor: Option<&Actor>,
+        client: IpAddr,
+    ) -> Reply {
+        let canceller = actor.map_or(Canceller::Holder, |actor| Canceller::User(&actor.user));
+        let token = Token::from_url_string(text.expose());
+        let outcome = match &token {
+            Ok(token) => tokens.cancel(token, canceller).await,
+            Err(error) => Err((*error).into()),
+        };
+        match (outcome, actor) {
+            // Anyone can send this, so it must not be able to fill the log.
+            (Err(error), None) => self.audit.bad_token(error, client),
+            _ => record("cancel", actor, token.as_ref().ok(), outcome.as_ref().err(), client),
+        }
+        outcome.map_or_else(|error| refused(StatusCode::NOT_FOUND, error), |()| Reply::default())
+    }
+}
+
+/// Simple authentication takes a name on trust, so there is nothing to ask the JVM.
+fn by_name(signer: &Signer, claims: &Claims) -> Result<Caller, Refusal> {
+    let name = claims
+        .user_name
+        .as_ref()
+        .ok_or_else(|| failed(StatusCode::FORBIDDEN, "the operation requires user.name"))?;
+    Ok(Caller {
+        login: Login { user: name.clone(), principal: name.clone() },
+        cookie: signer.cookie(name, name, SystemTime::now()),
+        finish: Finish::Nothing,
+    })
+}
+
+fn record(event: &str, actor: Option<&Actor>, token: Option<&Token>, error: Option<&Error>, client: IpAddr) {
+    let (user, real_user) = actor.map_or(("", ""), |actor| (&actor.user, &actor.real_user));
+    let sequence = token.map(|token| token.identifier().sequence);
+    let outcome = error.map_or("ok", |error| error.label());
+    tracing::info!(event, outcome, user, real_user, sequence, %client, "audit");
+}
+
+fn refused(status: StatusCode, error: Error) -> Reply {
+    match error {
+        Error::CannotTell(why) => reply::try_elsewhere(&why.to_string()),
+        error => failed(status, &error.to_string()),
+    }
+}
+
+/// Hadoop sends an HTML page here, which its client turns into this class.
+fn failed(status: StatusCode, message: &str) -> Reply {
+    reply::exception(status, "java.io.IOException", message)
+}

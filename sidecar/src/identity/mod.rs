@@ -1,0 +1,36 @@
+//! Who a request claims to be, read as Hadoop reads it. Pure: nothing here does I/O.
+
+mod name_rules;
+mod proxy_hosts;
+mod query;
+mod request;
+
+pub use name_rules::{BadRule, Mechanism, NameRules, Unmapped, default_realm};
+pub use proxy_hosts::{BadHost, ProxyHosts};
+pub use request::{BadRequest, Claims, Operation, Secret, TOKEN_HEADER};
+
+const MAX_NAME_BYTES: usize = 1024;
+
+/// Whether a name keeps its meaning in a cookie, a header and a log line. Hadoop's cookie has no
+/// escaping, so a separator in a name would add a field of its own.
+pub fn is_usable_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len())
+        && name.trim() == name
+        && !name.contains(|c: char| c.is_control() || matches!(c, '&' | '"' | '\\' | ';' | ','))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_could_change_a_cookie_is_unusable() {
+        for name in ["alice", "nn/host@EXAMPLE.COM", "Zoë Smith", "host$"] {
+            assert!(is_usable_name(name), "{name}");
+        }
+        for name in ["", "a&p=hdfs", "a\"", "a\\", "a;b", "a,b", "a\r\nb", "hdfs ", "a\0", &"a".repeat(1025)]
+        {
+            assert!(!is_usable_name(name), "{name}");
+        }
+    }
+}

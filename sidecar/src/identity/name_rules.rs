@@ -1,0 +1,286 @@
+//! Hadoop's `auth_to_local` rules, which turn a Kerberos principal into a short name.
+
+use kms_common::{
+    config::property::{AUTH_TO_LOCAL as CORE_RULES, NAME_RULES as KMS_RULES},
+    hadoop_xml::Configuration,
+};
+use regex_lite::{Captures, Regex};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    /// Some rule must match, and give a name with no `/` or `@`.
+    Hadoop,
+    Mit,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadRule {
+    #[error("auth_to_local rule {0} is neither DEFAULT nor like RULE:[n:format](regex)s/from/to/g/L")]
+    Syntax(usize),
+    #[error("auth_to_local rule {0} has a regular expression that is invalid or that only Java supports")]
+    Regex(usize),
+    #[error("auth_to_local rule {0} has a $ that names no component or group")]
+    Reference(usize),
+    #[error("the auth_to_local mechanism must be hadoop or mit")]
+    Mechanism,
+    #[error("{KMS_RULES} and {CORE_RULES} differ, and the JVM may apply either; make them the same")]
+    Disagreement,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unmapped {
+    #[error("the name is not a well-formed Kerberos principal")]
+    Malformed,
+    #[error("no auth_to_local rule applies to the name")]
+    NoRule,
+    #[error("an auth_to_local rule left a / or @ in the name")]
+    NotSimple,
+}
+
+#[derive(Debug)]
+pub struct NameRules {
+    rules: Vec<Rule>,
+    mechanism: Mechanism,
+    default_realm: String,
+}
+
+#[derive(Debug)]
+enum Rule {
+    Default,
+    Custom(Custom),
+}
+
+#[derive(Debug)]
+struct Custom {
+    components: usize,
+    format: Vec<Piece>,
+    filter: Option<Regex>,
+    substitution: Option<Substitution>,
+    lower_case: bool,
+}
+
+#[derive(Debug)]
+struct Substitution {
+    from: Regex,
+    to: Vec<Piece>,
+    everywhere: bool,
+}
+
+#[derive(Debug)]
+enum Piece {
+    Literal(char),
+    Numbered(usize),
+}
+
+impl NameRules {
+    pub fn from_configuration(
+        configuration: &Configuration,
+        env: &dyn Fn(&str) -> Option<String>,
+        default_realm: &str,
+    ) -> Result<Self, BadRule> {
+        let agreed = |suffix: &str| {
+            let get = |key| configuration.get(&format!("{key}{suffix}"), env);
+            match (get(KMS_RULES), get(CORE_RULES)) {
+                (Some(a), Some(b)) if !a.split_whitespace().eq(b.split_whitespace()) => {
+                    Err(BadRule::Disagreement)
+                }
+                (kms, core) => Ok(kms.or(core)),
+            }
+        };
+        let mechanism = match agreed(".mechanism")?.map(|name| name.trim().to_ascii_lowercase()).as_deref() {
+            None | Some("hadoop") => Mechanism::Hadoop,
+            Some("mit") => Mechanism::Mit,
+            Some(_) => return Err(BadRule::Mechanism),
+        };
+        Self::parse(agreed("")?.as_deref().unwrap_or("DEFAULT"), mechanism, default_realm)
+    }
+
+    pub fn parse(text: &str, mechanism: Mechanism, default_realm: &str) -> Result<Self, BadRule> {
+        let mut rest = Cursor(text.trim());
+        let mut rules = Vec::new();
+        while !rest.0.is_empty() {
+            rules.push(Rule::parse(&mut rest, rules.len() + 1)?);
+            rest.0 = rest.0.trim_start();
+        }
+        Ok(Self { rules, mechanism, default_realm: default_realm.to_owned() })
+    }
+
+    pub fn short_name(&self, name: &str) -> Result<String, Unmapped> {
+        let (local, realm) = name.split_once('@').map_or((name, None), |(local, realm)| (local, Some(realm)));
+        let components: Vec<_> = local.split('/').collect();
+        let well_formed = components.len() <= 2
+            && components.iter().chain(&realm).all(|part| !part.is_empty() && !part.contains(['/', '@']));
+        match realm {
+            Some(_) if !well_formed => return Err(Unmapped::Malformed),
+            None if !well_formed || components.len() == 1 => return Ok(name.to_owned()),
+            _ => {}
+        }
+        let mapped = self.rules.iter().find_map(|rule| match rule {
+            Rule::Default => (realm == Some(&self.default_realm)).then(|| components[0].to_owned()),
+            // Java spells a missing realm this way.
+            Rule::Custom(rule) => rule.apply(realm.unwrap_or("null"), &components),
+        });
+        match (mapped, self.mechanism) {
+            (Some(short), Mechanism::Hadoop) if short.contains(['/', '@']) => Err(Unmapped::NotSimple),
+            (Some(short), _) => Ok(short),
+            (None, Mechanism::Hadoop) => Err(Unmapped::NoRule),
+            (None, Mechanism::Mit) => Ok(name.to_owned()),
+        }
+    }
+}
+
+struct Cursor<'a>(&'a str);
+
+impl<'a> Cursor<'a> {
+    fn skip(&mut self, prefix: &str) -> bool {
+        self.0.strip_prefix(prefix).map(|rest| self.0 = rest).is_some()
+    }
+
+    fn until(&mut self, end: char) -> Option<&'a str> {
+        let (taken, rest) = self.0.split_once(end)?;
+        self.0 = rest;
+        Some(taken)
+    }
+
+    /// Takes the `/L` that may end a rule, of which Hadoop lets either character be left out.
+    fn lower_case_flag(&mut self) -> bool {
+        self.skip("/");
+        self.skip("L")
+    }
+}
+
+impl Rule {
+    fn parse(text: &mut Cursor<'_>, number: usize) -> Result<Self, BadRule> {
+        if text.skip("DEFAULT") {
+            text.lower_case_flag();
+            return Ok(Self::Default);
+        }
+        if !text.skip("RULE:[") {
+            return Err(BadRule::Syntax(number));
+        }
+        let until =
+            |text: &mut Cursor<'_>, end| text.until(end).map(str::to_owned).ok_or(BadRule::Syntax(number));
+        let compile = |pattern: &str| Regex::new(pattern).map_err(|_| BadRule::Regex(number));
+        let components = until(text, ':')?.parse().map_err(|_| BadRule::Syntax(number))?;
+        let format = parse_format(&until(text, ']')?, components).ok_or(BadRule::Reference(number))?;
+        let filter =
+            if text.skip("(") { Some(compile(&format!("^(?:{})$", until(text, ')')?))?) } else { None };
+        let substitution = if text.skip("s/") {
+            let from = compile(&until(text, '/')?)?;
+            let to = parse_replacement(&until(text, '/')?, from.captures_len() - 1);
+            Some(Substitution { from, to: to.ok_or(BadRule::Reference(number))?, everywhere: text.skip("g") })
+        } else {
+            None
+        };
+        Ok(Self::Custom(Custom {
+            components,
+            format,
+            filter,
+            substitution,
+            lower_case: text.lower_case_flag(),
+        }))
+    }
+}
+
+fn parse_format(mut text: &str, components: usize) -> Option<Vec<Piece>> {
+    let mut pieces = Vec::new();
+    while let Some((literal, rest)) = text.split_once('$') {
+        pieces.extend(literal.chars().map(Piece::Literal));
+        text = rest.trim_start_matches(|c: char| c.is_ascii_digit());
+        let index = rest[..rest.len() - text.len()].parse().ok().filter(|&index| index <= components)?;
+        pieces.push(Piece::Numbered(index));
+    }
+    pieces.extend(text.chars().map(Piece::Literal));
+    Some(pieces)
+}
+
+/// Java's syntax: a backslash quotes, and `$` takes as many digits as still name a group.
+fn parse_replacement(text: &str, groups: usize) -> Option<Vec<Piece>> {
+    let digit = |c: &char| c.to_digit(10).map(|digit| digit as usize);
+    let mut characters = text.chars().peekable();
+    let mut pieces = Vec::new();
+    while let Some(character) = characters.next() {
+        pieces.push(match character {
+            '\\' => Piece::Literal(characters.next()?),
+            '$' => {
+                let mut group = digit(&characters.next()?).filter(|&group| group <= groups)?;
+                while let Some(next) =
+                    characters.peek().and_then(digit).filter(|next| group * 10 + next <= groups)
+                {
+                    group = group * 10 + next;
+                    characters.next();
+                }
+                Piece::Numbered(group)
+            }
+            _ => Piece::Literal(character),
+        });
+    }
+    Some(pieces)
+}
+
+fn expand<'a>(pieces: &[Piece], numbered: impl Fn(usize) -> &'a str) -> String {
+    let mut text = String::new();
+    for piece in pieces {
+        match *piece {
+            Piece::Literal(character) => text.push(character),
+            Piece::Numbered(index) => text.push_str(numbered(index)),
+        }
+    }
+    text
+}
+
+impl Custom {
+    fn apply(&self, realm: &str, components: &[&str]) -> Option<String> {
+        if components.len() != self.components {
+            return None;
+        }
+        let mut name =
+            expand(&self.format, |index| index.checked_sub(1).map_or(realm, |index| components[index]));
+        if self.filter.as_ref().is_some_and(|filter| !filter.is_match(&name)) {
+            return None;
+        }
+        if let Some(substitution) = &self.substitution {
+            name = substitution.apply(&name);
+        }
+        Some(if self.lower_case { name.to_lowercase() } else { name })
+    }
+}
+
+impl Substitution {
+    /// Unlike `Regex::replace_all`, Java also replaces an empty match that directly follows another.
+    fn apply(&self, name: &str) -> String {
+        let replacement = |found: &Captures<'_>| {
+            expand(&self.to, |index| found.get(index).map_or("", |group| &name[group.range()]))
+        };
+        let (mut result, mut copied, mut next) = (String::new(), 0, 0);
+        while next <= name.len()
+            && let Some(found) = self.from.captures_at(name, next)
+            && let Some(whole) = found.get(0)
+        {
+            result += &name[copied..whole.start()];
+            result += &replacement(&found);
+            copied = whole.end();
+            let step = name[copied..].chars().next().map_or(1, char::len_utf8);
+            next = if whole.is_empty() { copied + step } else { copied };
+            if !self.everywhere {
+                break;
+            }
+        }
+        result + &name[copied..]
+    }
+}
+
+/// The `default_realm` in the text of a `krb5.conf`. Included files are not followed.
+pub fn default_realm(krb5_conf: &str) -> Option<&str> {
+    let mut section = "";
+    krb5_conf.lines().map(str::trim).find_map(|line| {
+        if line.starts_with('[') {
+            section = line;
+        }
+        let (key, value) = line.split_once('=')?;
+        (section == "[libdefaults]" && key.trim() == "default_realm").then(|| value.trim().trim_matches('"'))
+    })
+}
+
+#[cfg(test)]
+mod tests;

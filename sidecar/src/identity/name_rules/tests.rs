@@ -1,0 +1,70 @@
+use super::*;
+
+fn map(rules: &str, name: &str) -> Result<String, Unmapped> {
+    NameRules::parse(rules, Mechanism::Hadoop, "HOME").unwrap().short_name(name)
+}
+
+#[test]
+fn principals_map_as_in_hadoop() {
+    for (rules, name, short) in [
+        ("DEFAULT", "alice", Ok("alice")),
+        ("DEFAULT", "alice@HOME", Ok("alice")),
+        ("DEFAULT/L", "NN/host@HOME", Ok("NN")),
+        ("DEFAULT", "alice@AWAY", Err(Unmapped::NoRule)),
+        ("DEFAULT", "nn/host", Err(Unmapped::NoRule)),
+        ("DEFAULT", "a/b/c", Ok("a/b/c")),
+        ("DEFAULT", "a/b/c@HOME", Err(Unmapped::Malformed)),
+        ("DEFAULT", "a@b@HOME", Err(Unmapped::Malformed)),
+        ("DEFAULT", "@HOME", Err(Unmapped::Malformed)),
+        ("RULE:[2:$1@$0](nn@.*)s/.*/hdfs/\n DEFAULT", "nn/host@AWAY", Ok("hdfs")),
+        ("RULE:[2:$1@$0](nn@.*)s/.*/hdfs/ DEFAULT", "xnn/host@HOME", Ok("xnn")),
+        ("RULE:[1:$1](a|ab)s/b/c/", "ab@AWAY", Ok("ac")),
+        ("RULE:[1:$1](a|b)", "ab@AWAY", Err(Unmapped::NoRule)),
+        ("RULE:[1:$1@$0](.*@AWAY)s/@.*///L", "Alice@AWAY", Ok("alice")),
+        ("RULE:[1:$1]/L", "Alice@AWAY", Ok("alice")),
+        ("RULE:[1:$1]s/a/o/g", "banana@AWAY", Ok("bonono")),
+        ("RULE:[1:$1]s/.*/x/g", "é@AWAY", Ok("xx")),
+        ("RULE:[2:$2;$1]s/(.*);(.*)/$2_$10\\$/", "a/b@AWAY", Ok("a_b0$")),
+        ("RULE:[2:$0]", "a/b", Ok("null")),
+        ("RULE:[1:$1@$0] DEFAULT", "alice@HOME", Err(Unmapped::NotSimple)),
+    ] {
+        assert_eq!(map(rules, name), short.map(str::to_owned), "{rules} on {name}");
+    }
+}
+
+#[test]
+fn the_mit_mechanism_lets_a_whole_principal_through() {
+    let rules = NameRules::parse("RULE:[2:$1@$0]", Mechanism::Mit, "HOME").unwrap();
+    assert_eq!(rules.short_name("a/b@AWAY").unwrap(), "a@AWAY");
+    assert_eq!(rules.short_name("a@AWAY").unwrap(), "a@AWAY");
+}
+
+#[test]
+fn a_bad_rule_is_refused_by_its_number() {
+    for (rules, error) in [
+        ("DEFAULT default", BadRule::Syntax(2)),
+        ("RULE:[1:$1", BadRule::Syntax(1)),
+        ("RULE:[1:$1]s/a/b", BadRule::Syntax(1)),
+        ("RULE:[1:$2]", BadRule::Reference(1)),
+        ("RULE:[1:$]", BadRule::Reference(1)),
+        ("RULE:[1:$1]s/a/$1/", BadRule::Reference(1)),
+        ("RULE:[1:$1]s/(?=a)//", BadRule::Regex(1)),
+    ] {
+        assert_eq!(NameRules::parse(rules, Mechanism::Hadoop, "").unwrap_err(), error, "{rules}");
+    }
+}
+
+#[test]
+fn two_settings_that_disagree_are_refused() {
+    let read = |core| {
+        let configuration = Configuration::from_iter([(KMS_RULES, "DEFAULT"), (CORE_RULES, core)]);
+        NameRules::from_configuration(&configuration, &|_| None, "").err()
+    };
+    assert_eq!((read("\n DEFAULT\n"), read("RULE:[1:$1]")), (None, Some(BadRule::Disagreement)));
+}
+
+#[test]
+fn the_default_realm_comes_from_libdefaults() {
+    let text = "[appdefaults]\ndefault_realm = A\n[libdefaults]\n# default_realm = B\n default_realm = C\n";
+    assert_eq!(default_realm(text), Some("C"));
+}

@@ -1,0 +1,274 @@
+//! Calls to ZooKeeper, each with a deadline, and the names of Hadoop's nodes.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+use zookeeper_client as zk;
+
+use super::{Error, Settings, Unavailable, metrics::Metrics};
+
+/// The most nodes that one request reads.
+pub const READ_BATCH: usize = 256;
+/// The names of 500,000 tokens are one reply of 7 MB.
+const LIST_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Node {
+    Token(i32),
+    Key(i32),
+    SequenceCounter,
+    KeyIdCounter,
+    Tokens,
+    Keys,
+}
+
+/// The path below the root.
+impl fmt::Display for Node {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Token(sequence) => write!(f, "{}/DT_{sequence}", Self::Tokens),
+            Self::Key(id) => write!(f, "{}/DK_{id}", Self::Keys),
+            Self::SequenceCounter => f.write_str("/ZKDTSMSeqNumRoot"),
+            Self::KeyIdCounter => f.write_str("/ZKDTSMKeyIdRoot"),
+            Self::Tokens => f.write_str("/ZKDTSMTokensRoot"),
+            Self::Keys => f.write_str("/ZKDTSMMasterKeyRoot"),
+        }
+    }
+}
+
+impl Node {
+    /// The token or key at a path below the root.
+    pub fn parse(path: &str) -> Option<Self> {
+        let number = number_in(path)?;
+        [Self::Token(number), Self::Key(number)].into_iter().find(|node| node.to_string() == path)
+    }
+}
+
+fn number_in(name: &str) -> Option<i32> {
+    name.rsplit_once('_')?.1.parse().ok()
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("the node does not exist")]
+    Absent,
+    #[error("the node exists already or has another version")]
+    Conflict,
+    #[error("the node is not in Hadoop's format")]
+    Corrupt,
+    /// Nothing was changed.
+    #[error("ZooKeeper refused: {0}")]
+    Refused(zk::Error),
+    /// A write may have been applied, or may yet be.
+    #[error("ZooKeeper did not answer: {0}")]
+    Unanswered(zk::Error),
+}
+
+impl From<zk::Error> for Failure {
+    fn from(error: zk::Error) -> Self {
+        use zk::Error as E;
+        match error {
+            E::NoNode => Self::Absent,
+            E::NodeExists | E::BadVersion => Self::Conflict,
+            E::NoAuth
+            | E::InvalidAcl
+            | E::NotEmpty
+            | E::QuotaExceeded
+            | E::Throttled
+            | E::NotReadOnly
+            | E::Unimplemented
+            | E::NoChildrenForEphemerals
+            | E::BadArguments(_) => Self::Refused(error),
+            _ => Self::Unanswered(error),
+        }
+    }
+}
+
+impl From<Failure> for Unavailable {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Unanswered(zk::Error::Timeout) => Self::Timeout,
+            Failure::Unanswered(_) => Self::Disconnected,
+            Failure::Conflict => Self::Busy,
+            Failure::Absent | Failure::Corrupt | Failure::Refused(_) => Self::Refused,
+        }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        Self::CannotTell(failure.into())
+    }
+}
+
+/// A node's content at one moment.
+#[derive(Clone)]
+pub struct Stored<T> {
+    pub value: T,
+    pub version: i32,
+    /// Orders moments even across a deletion, which restarts the version.
+    pub zxid: i64,
+}
+
+impl<T> Stored<T> {
+    pub fn new(value: T, stat: &zk::Stat) -> Self {
+        Self { value, version: stat.version, zxid: stat.mzxid }
+    }
+}
+
+/// One unbroken stretch of connection. No watch event is lost within an epoch.
+pub struct Store {
+    pub epoch: u32,
+    client: zk::Client,
+    root: String,
+    acl: [zk::Acl; 1],
+    call_timeout: Duration,
+    metrics: Metrics,
+}
+
+impl Store {
+    pub fn new(client: zk::Client, epoch: u32, settings: &Settings, metrics: &Metrics) -> Arc<Self> {
+        Arc::new(Self {
+            epoch,
+            client,
+            root: settings.root.clone(),
+            acl: [acl(settings.sasl.as_ref().map(|sasl| sasl.acl_id.as_str()))],
+            call_timeout: settings.call_timeout,
+            metrics: metrics.clone(),
+        })
+    }
+
+    fn path(&self, node: Node) -> String {
+        format!("{}{node}", self.root)
+    }
+
+    fn create_options(&self) -> zk::CreateOptions<'_> {
+        zk::CreateMode::Persistent.with_acls(zk::Acls::new(&self.acl))
+    }
+
+    async fn call<T>(
+        &self,
+        operation: &'static str,
+        call: impl Future<Output = Result<T, zk::Error>>,
+    ) -> Result<T, Failure> {
+        let patience = if operation == "list" { LIST_TIMEOUT } else { self.call_timeout };
+        let start = Instant::now();
+        let result = tokio::time::timeout(patience, call).await.unwrap_or(Err(zk::Error::Timeout));
+        self.metrics.call_seconds.with_label_values(&[operation]).observe(start.elapsed().as_secs_f64());
+        result.map_err(Failure::from).inspect_err(|failure| {
+            if matches!(failure, Failure::Refused(_) | Failure::Unanswered(_)) {
+                self.metrics.call_failures.with_label_values(&[operation]).inc();
+            }
+        })
+    }
+
+    /// Makes whichever of Hadoop's fixed nodes is missing.
+    pub async fn prepare(&self) -> Result<(), Failure> {
+        self.call("create", self.client.mkdir(&self.root, &self.create_options())).await?;
+        let zero = &0_i32.to_be_bytes()[..];
+        for (node, payload) in [
+            (Node::SequenceCounter, zero),
+            (Node::KeyIdCounter, zero),
+            (Node::Keys, &[]),
+            (Node::Tokens, &[]),
+        ] {
+            match self.create(node, payload).await {
+                Ok(_) | Err(Failure::Conflict) => {}
+                Err(failure) => return Err(failure),
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn watch(&self) -> Result<zk::PersistentWatcher, Failure> {
+        self.call("watch", self.client.watch(&self.root, zk::AddWatchMode::PersistentRecursive)).await
+    }
+
+    /// Brings our server up to date with the leader.
+    pub async fn sync(&self) -> Result<(), Failure> {
+        self.call("sync", self.client.sync(&self.root)).await
+    }
+
+    pub async fn create(&self, node: Node, payload: &[u8]) -> Result<zk::Stat, Failure> {
+        let (path, options) = (self.path(node), self.create_options());
+        Ok(self.call("create", self.client.create(&path, payload, &options)).await?.0)
+    }
+
+    pub async fn update(&self, node: Node, payload: &[u8], version: i32) -> Result<zk::Stat, Failure> {
+        self.call("update", self.client.set_data(&self.path(node), payload, Some(version))).await
+    }
+
+    pub async fn delete(&self, node: Node, version: Option<i32>) -> Result<(), Failure> {
+        self.call("delete", self.client.delete(&self.path(node), version)).await
+    }
+
+    /// The numbers in the names of a directory's children, in order.
+    pub async fn list(&self, directory: Node) -> Result<Vec<i32>, Failure> {
+        let names = self.call("list", self.client.list_children(&self.path(directory))).await?;
+        let mut numbers: Vec<_> = names.iter().filter_map(|name| number_in(name)).collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    pub async fn read<T>(&self, node: Node, decode: fn(&[u8]) -> Option<T>) -> Result<Stored<T>, Failure> {
+        let (payload, stat) = self.call("read", self.client.get_data(&self.path(node))).await?;
+        Ok(Stored::new(decode(&payload).ok_or(Failure::Corrupt)?, &stat))
+    }
+
+    /// Reads up to [`READ_BATCH`] nodes in one request, with a result for each.
+    pub async fn read_many<T>(
+        &self,
+        numbers: &[i32],
+        node: fn(i32) -> Node,
+        decode: fn(&[u8]) -> Option<T>,
+    ) -> Result<Vec<Result<Stored<T>, Failure>>, Failure> {
+        if numbers.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut reader = self.client.new_multi_reader();
+        for &number in numbers {
+            reader.add_get_data(&self.path(node(number)))?;
+        }
+        let results = self.call("read", reader.commit()).await?;
+        let decoded = results.into_iter().map(|result| match result {
+            zk::MultiReadResult::Data { data, stat } => {
+                decode(&data).map(|value| Stored::new(value, &stat)).ok_or(Failure::Corrupt)
+            }
+            zk::MultiReadResult::Error { err } => Err(err.into()),
+            _ => Err(Failure::Corrupt),
+        });
+        Ok(decoded.collect())
+    }
+}
+
+fn acl(sasl_id: Option<&str>) -> zk::Acl {
+    let id = sasl_id.map_or_else(|| zk::AuthId::new("world", "anyone"), |id| zk::AuthId::new("sasl", id));
+    zk::Acl::new(zk::Permission::ALL, id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_hadoops_own_spelling_names_a_node() {
+        assert_eq!(Node::parse("/ZKDTSMTokensRoot/DT_-7"), Some(Node::Token(-7)));
+        assert_eq!(Node::parse("/ZKDTSMMasterKeyRoot/DK_7"), Some(Node::Key(7)));
+        for name in ["DT_07", "DT_+7", "DK_7", "DT_7/DT_7", "DT_", "DT_2147483648"] {
+            assert_eq!(Node::parse(&format!("/ZKDTSMTokensRoot/{name}")), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn with_sasl_only_the_principal_is_admitted() {
+        let acl = acl(Some("kms"));
+        assert_eq!((acl.scheme(), acl.id(), acl.permission()), ("sasl", "kms", zk::Permission::ALL));
+    }
+
+    #[test]
+    fn a_lost_session_leaves_a_write_in_doubt() {
+        for error in [zk::Error::ConnectionLoss, zk::Error::SessionExpired, zk::Error::ClientClosed] {
+            assert!(matches!(error.into(), Failure::Unanswered(_)));
+        }
+    }
+}
