@@ -282,6 +282,32 @@ spec:
                   - name
                   type: object
                 type: array
+              kerberos:
+                description: Authenticates clients. Without it a client is whoever it says it is.
+                nullable: true
+                properties:
+                  kdcs:
+                    description: The realm's KDCs, as HOST:PORT. Needed only to log in to ZooKeeper.
+                    items:
+                      type: string
+                    maxItems: 8
+                    type: array
+                  keytabSecret:
+                    description: A Secret whose key `keytab` has HTTP/NAME for every name that clients dial.
+                    type: string
+                  nameRules:
+                    description: Hadoop's auth_to_local rules, one to an entry. Default [DEFAULT].
+                    items:
+                      type: string
+                    maxItems: 256
+                    type: array
+                  realm:
+                    description: The default realm, such as EXAMPLE.COM.
+                    type: string
+                required:
+                - keytabSecret
+                - realm
+                type: object
               masterKeyFingerprint:
                 description: Accepts a database whose master key is not the one in `status.masterKeyFingerprint`.
                 nullable: true
@@ -424,6 +450,27 @@ spec:
                 - database
                 - hosts
                 type: object
+              proxyUsers:
+                additionalProperties:
+                  properties:
+                    hosts:
+                      description: From which addresses or ranges, as the pod sees them, or `*` alone.
+                      items:
+                        type: string
+                      minItems: 1
+                      type: array
+                    users:
+                      description: Whom it may act for, or `*` alone.
+                      items:
+                        type: string
+                      minItems: 1
+                      type: array
+                  required:
+                  - hosts
+                  - users
+                  type: object
+                description: Users who may act for others with `doAs`, by short name.
+                type: object
               replicas:
                 default: 2
                 description: The number of pods.
@@ -532,6 +579,54 @@ spec:
                     nullable: true
                     type: boolean
                 type: object
+              tls:
+                description: Serves clients over TLS only.
+                nullable: true
+                properties:
+                  secret:
+                    description: A Secret with the keys `tls.crt` and `tls.key`. Pods pick up a new pair without a restart.
+                    type: string
+                required:
+                - secret
+                type: object
+              tokens:
+                default:
+                  maxLifetime: null
+                  maxStaleness: null
+                  mode: Front
+                  renewInterval: null
+                description: Who serves delegation tokens, and how long they last.
+                properties:
+                  maxLifetime:
+                    description: How long a token can be renewed for. Default 168h.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(ms|s|m|h))+$
+                    type: string
+                  maxStaleness:
+                    description: |-
+                      How long a pod that is cut off from ZooKeeper honours the tokens it knows, and so the longest
+                      that a cancellation can go unseen. Default 1h.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(ms|s|m|h))+$
+                    type: string
+                  mode:
+                    default: Front
+                    description: |-
+                      Who serves delegation tokens. Jvm leaves the front out of the pod: the KMS then sees clients'
+                      addresses, and there is no key safety, load shedding or TLS.
+                    enum:
+                    - Front
+                    - Jvm
+                    type: string
+                  renewInterval:
+                    description: How long a token lasts after it is issued or renewed. Default 24h.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(ms|s|m|h))+$
+                    type: string
+                type: object
               zookeeper:
                 description: Where replicas share delegation tokens. Without it a token works only on the pod that issued it.
                 nullable: true
@@ -547,6 +642,30 @@ spec:
                     description: Have clients reach the relay under the servers' own names, which SASL and TLS check.
                     nullable: true
                     type: boolean
+                  path:
+                    description: |-
+                      Where tokens are kept, with no leading slash. To share tokens with another KMS, give its
+                      znodeWorkingPath. Default kms-operator/NAMESPACE/NAME.
+                    nullable: true
+                    type: string
+                  sasl:
+                    description: Logs in with Kerberos. Without it, anyone who reaches ZooKeeper can read and forge tokens.
+                    nullable: true
+                    properties:
+                      keytabSecret:
+                        description: A Secret whose key `keytab` holds `principal` and no other.
+                        type: string
+                      principal:
+                        description: The principal to log in as. New nodes admit only its first component.
+                        type: string
+                      serverPrincipal:
+                        description: The principal that every server of the ensemble has, such as zookeeper/zk.example.com.
+                        type: string
+                    required:
+                    - keytabSecret
+                    - principal
+                    - serverPrincipal
+                    type: object
                 required:
                 - hosts
                 type: object

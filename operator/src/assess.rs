@@ -20,7 +20,7 @@ impl ObservedPod {
     }
 
     pub fn has_reports(&self) -> bool {
-        self.sidecar.is_some() && self.front.is_some()
+        self.sidecar.is_some() && (self.front.is_some() || self.frontless)
     }
 
     /// The lock that has been held longest, if past its limit.
@@ -54,7 +54,7 @@ impl ObservedPod {
 
     /// Why this pod cannot use a dependency at all.
     pub fn outage(&self, protocol: Protocol) -> Option<String> {
-        if protocol == Protocol::Postgres {
+        if protocol == Protocol::Postgres && !self.frontless {
             return self.keys()?.unreachable.clone();
         }
         // One server of an ensemble may be down while the client uses another.

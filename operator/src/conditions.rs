@@ -87,9 +87,18 @@ pub fn health(cluster: &ValidatedCluster, pods: &[ObservedPod], incidents: &[Inc
     let keys: Vec<_> = live.iter().filter_map(|pod| Some((pod.name.as_str(), pod.keys()?))).collect();
     let from_reports = [slo(incidents), dependencies(&live), key_health(&keys), guard(&keys)];
     let unknown = |known: Finding| finding(known.kind, None, "NoReports", "no pod has reported");
-    let judged = from_reports
-        .map(|known| if keys.is_empty() && known.reason != "LockHeld" { unknown(known) } else { known });
-    judged.into_iter().chain([tokens_shared]).collect()
+    let frontless = live.iter().any(|pod| pod.frontless && pod.has_reports());
+    let is_known = |known: &Finding| {
+        !keys.is_empty()
+            || known.reason == "LockHeld"
+            || frontless && matches!(known.kind, "SloBreached" | "DependenciesReachable")
+    };
+    let judged = from_reports.map(|known| if is_known(&known) { known } else { unknown(known) });
+    let unprotected = (cluster.spec.tokens.mode == crate::api::TokenMode::Jvm).then(|| {
+        let message = "key writes are not verified and load is not shed; set spec.tokens.mode to Front";
+        finding("Fronted", false, "JvmMode", message)
+    });
+    judged.into_iter().chain([tokens_shared]).chain(unprotected).collect()
 }
 
 fn slo(incidents: &[Incident]) -> Finding {

@@ -125,7 +125,7 @@ async fn pass(guarded: &Guarded, context: &Context) -> Action {
     let work = async {
         // An empty cache would read as "no pods".
         context.pods.wait_until_ready().await.map_err(|_| Error::TimedOut)?;
-        reconcile(resource, context, &mut memo).await
+        Box::pin(reconcile(resource, context, &mut memo)).await
     };
     let outcome = tokio::time::timeout(PASS_DEADLINE, work.instrument(span.clone()))
         .await

@@ -19,3 +19,4 @@ mod status;
 #[cfg(test)]
 mod test_support;
 pub mod validate;
+mod validate_access;

@@ -19,7 +19,7 @@ use kms_common::{
 };
 use kube::ResourceExt as _;
 
-use crate::build::{KMS_CONTAINER, PREPARE_CONTAINER};
+use crate::build::{FRONT_CONTAINER, KMS_CONTAINER, PREPARE_CONTAINER};
 
 const DEADLINE: Duration = Duration::from_secs(2);
 /// Two thread dumps are the largest thing that a pod serves.
@@ -37,6 +37,8 @@ pub struct ObservedPod {
     pub stuck: Option<(&'static str, String)>,
     pub sidecar: Option<Report>,
     pub front: Option<Report>,
+    /// As with `tokens.mode: Jvm`.
+    pub frontless: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -102,6 +104,10 @@ pub fn describe(pod: &Pod) -> ObservedPod {
         stuck: stuck.map(|(reason, message)| (reason, printable(&message, MAX_MESSAGE_CHARS))),
         sidecar: None,
         front: None,
+        frontless: pod
+            .spec
+            .as_ref()
+            .is_some_and(|spec| spec.containers.iter().all(|one| one.name != FRONT_CONTAINER)),
     }
 }
 

@@ -8,7 +8,7 @@ use sha2::Sha256;
 
 use crate::{
     apply::ensure_ours,
-    build::{self, COOKIE_SECRET_KEY},
+    build::{self, COOKIE_SECRET_KEY, KEYTAB_KEY, TLS_KEYS},
     reconcile::Error,
     validate::{Invalid, ValidatedCluster, invalid},
 };
@@ -30,6 +30,21 @@ pub async fn digest(client: &Client, cluster: &ValidatedCluster) -> Result<Strin
             values.push(text(secret.as_ref(), field, name, key).map_err(Error::Secret)?);
         }
     }
+    let server = cluster.spec.kerberos.as_ref().map(|own| ("spec.kerberos.keytabSecret", &own.keytab_secret));
+    let client =
+        cluster.spec.zookeeper_sasl().map(|own| ("spec.zookeeper.sasl.keytabSecret", &own.keytab_secret));
+    for (field, name) in server.into_iter().chain(client) {
+        let secret = secrets.get_opt(name).await?;
+        let keytab = bytes(secret.as_ref(), field, name, KEYTAB_KEY);
+        values.push(hex::encode(keytab.map_err(Error::Secret)?));
+    }
+    // Not part of the digest: the front reads a new certificate by itself.
+    if let Some(tls) = &cluster.spec.tls {
+        let secret = secrets.get_opt(&tls.secret).await?;
+        for key in TLS_KEYS {
+            bytes(secret.as_ref(), "spec.tls.secret", &tls.secret, key).map_err(Error::Secret)?;
+        }
+    }
     // Not in the digest: the sidecar reads these anew for each connection.
     for wanted in build::postgres_access::tls_secrets(cluster) {
         let secret = secrets.get_opt(wanted.name).await?;
@@ -49,14 +64,17 @@ fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
     secret.data.as_ref()?.get(key).map(|bytes| bytes.0.as_slice()).filter(|bytes| !bytes.is_empty())
 }
 
-fn text(secret: Option<&Secret>, field: &str, name: &str, key: &str) -> Result<String, Invalid> {
+fn bytes<'a>(secret: Option<&'a Secret>, field: &str, name: &str, key: &str) -> Result<&'a [u8], Invalid> {
     let problem = |problem: &str| invalid(field, format!("Secret {name:?} {problem}"));
     let secret = secret.ok_or_else(|| {
         problem(&format!("does not exist; create it in this namespace, with the key {key:?}"))
     })?;
-    let bytes =
-        value(secret, key).ok_or_else(|| problem(&format!("has no key {key:?}, or it is empty; add it")))?;
-    match std::str::from_utf8(bytes) {
+    value(secret, key).ok_or_else(|| problem(&format!("has no key {key:?}, or it is empty; add it")))
+}
+
+fn text(secret: Option<&Secret>, field: &str, name: &str, key: &str) -> Result<String, Invalid> {
+    let problem = |problem: &str| invalid(field, format!("Secret {name:?} {problem}"));
+    match std::str::from_utf8(bytes(secret, field, name, key)?) {
         Ok(text) if has_variable(text) => {
             Err(problem(&format!("has ${{...}} in {key:?}, which Hadoop would rewrite; choose another")))
         }

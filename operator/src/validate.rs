@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kms_common::{
     config::{self, DEFAULT_WRITE_TIMEOUT, Endpoint, HoldLimits, RESERVED_USER},
     dump::{FROZEN_LOCK, LockLabel},
-    report::{KEY_TABLE_LOCK, KEY_WRITE_LOCK},
+    report::{KEY_TABLE_LOCK, KEY_WRITE_LOCK, TOKEN_LOCKS},
 };
 use kube::{Resource as _, ResourceExt as _};
 
@@ -36,6 +36,7 @@ pub struct ValidatedCluster {
     pub zookeeper: Vec<Endpoint>,
     pub network: config::Network,
     pub write_timeout: Duration,
+    pub token_times: crate::validate_access::TokenTimes,
     pub policy: Policy,
 }
 
@@ -72,6 +73,7 @@ pub fn validate(cluster: &KmsCluster) -> Result<ValidatedCluster, Invalid> {
         postgres: endpoints("spec.postgres.hosts", &spec.postgres.hosts)?,
         zookeeper: endpoints("spec.zookeeper.hosts", zookeeper_hosts)?,
         network: network(&spec.network)?,
+        token_times: crate::validate_access::validate(spec)?,
         write_timeout: seconds(
             "spec.postgres.writeTimeout",
             spec.postgres.write_timeout.as_ref(),
@@ -81,7 +83,9 @@ pub fn validate(cluster: &KmsCluster) -> Result<ValidatedCluster, Invalid> {
         spec: spec.clone(),
         name,
     };
-    crate::build::zookeeper_names::check(&validated, &[])?;
+    let kdcs = spec.kerberos.iter().flat_map(|kerberos| &kerberos.kdcs);
+    let kdcs: Vec<_> = kdcs.filter_map(|kdc| Some(kdc.rsplit_once(':')?.0)).collect();
+    crate::build::zookeeper_names::check(&validated, &kdcs)?;
     crate::build::postgres_access::check(&validated)?;
     Ok(validated)
 }
@@ -96,7 +100,7 @@ pub fn secret_name(field: &str, name: &str) -> Result<(), Invalid> {
     }
 }
 
-fn endpoints(field: &str, hosts: &[String]) -> Result<Vec<Endpoint>, Invalid> {
+pub fn endpoints(field: &str, hosts: &[String]) -> Result<Vec<Endpoint>, Invalid> {
     let parse = |(index, host): (usize, &String)| {
         let field = format!("{field}[{index}]");
         if hosts[..index].contains(host) {
@@ -113,7 +117,7 @@ fn duration(field: &str, text: Option<&DurationText>, default: Duration) -> Resu
         .map_err(|_| invalid(field, format!("{text:?} is not a duration; write it like 30s")))
 }
 
-fn seconds(field: &str, text: Option<&DurationText>, default: Duration) -> Result<Duration, Invalid> {
+pub fn seconds(field: &str, text: Option<&DurationText>, default: Duration) -> Result<Duration, Invalid> {
     let duration = duration(field, text, default)?;
     let in_range = (Duration::from_secs(1)..=Duration::from_hours(24 * 30)).contains(&duration);
     if in_range { Ok(duration) } else { Err(invalid(field, "must be from 1s to 720h")) }
@@ -139,8 +143,12 @@ fn network(spec: &Network) -> Result<config::Network, Invalid> {
 
 fn policy(slo: &Slo) -> Result<Policy, Invalid> {
     let default = seconds("spec.slo.lockHold", slo.lock_hold.as_ref(), Duration::from_secs(10))?;
-    let known =
-        [&[KEY_WRITE_LOCK, KEY_TABLE_LOCK, FROZEN_LOCK][..], &LockLabel::ALL.map(LockLabel::label)].concat();
+    let known = [
+        &[KEY_WRITE_LOCK, KEY_TABLE_LOCK, FROZEN_LOCK][..],
+        &TOKEN_LOCKS,
+        &LockLabel::ALL.map(LockLabel::label),
+    ]
+    .concat();
     let limit = |(lock, text): (&String, &DurationText)| {
         if !known.contains(&lock.as_str()) {
             return Err(invalid(

@@ -1,5 +1,6 @@
 //! The `KmsCluster` resource. Comments on fields become the help that `kubectl explain` shows.
 
+mod access;
 mod acls;
 mod network;
 mod postgres_tls;
@@ -7,12 +8,14 @@ mod slo;
 mod status;
 mod stores;
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::{LocalObjectReference, ResourceRequirements};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{acls::*, network::*, postgres_tls::*, slo::*, status::*, stores::*};
+pub use self::{access::*, acls::*, network::*, postgres_tls::*, slo::*, status::*, stores::*};
 
 /// A duration with its unit, such as `500ms`, `30s` or `1h`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -66,6 +69,16 @@ pub struct KmsClusterSpec {
     pub postgres: Postgres,
     /// Where replicas share delegation tokens. Without it a token works only on the pod that issued it.
     pub zookeeper: Option<ZooKeeper>,
+    /// Who serves delegation tokens, and how long they last.
+    #[serde(default)]
+    pub tokens: Tokens,
+    /// Authenticates clients. Without it a client is whoever it says it is.
+    pub kerberos: Option<Kerberos>,
+    /// Serves clients over TLS only.
+    pub tls: Option<ClientTls>,
+    /// Users who may act for others with `doAs`, by short name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub proxy_users: BTreeMap<String, ProxyUser>,
     /// Who may do what. By default nobody may use a key.
     #[serde(default)]
     pub acls: Acls,
@@ -83,6 +96,12 @@ pub struct KmsClusterSpec {
 pub enum Flavor {
     #[default]
     Ranger,
+}
+
+impl KmsClusterSpec {
+    pub fn zookeeper_sasl(&self) -> Option<&ZooKeeperSasl> {
+        self.zookeeper.as_ref()?.sasl.as_ref()
+    }
 }
 
 fn two() -> i32 {

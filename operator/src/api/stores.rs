@@ -34,6 +34,11 @@ pub struct Postgres {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ZooKeeper {
+    /// Where tokens are kept, with no leading slash. To share tokens with another KMS, give its
+    /// znodeWorkingPath. Default kms-operator/NAMESPACE/NAME.
+    pub path: Option<String>,
+    /// Logs in with Kerberos. Without it, anyone who reaches ZooKeeper can read and forge tokens.
+    pub sasl: Option<super::ZooKeeperSasl>,
     /// Every server of the ensemble, as HOST:PORT.
     #[schemars(length(min = 1, max = 9))]
     pub hosts: Vec<String>,

@@ -13,6 +13,7 @@ use crate::validate::ValidatedCluster;
 pub fn configuration(cluster: &ValidatedCluster) -> ConfigMap {
     let files = site_files::all(cluster).map(|(name, site)| (name.to_owned(), site.to_xml()));
     let mut data = BTreeMap::from(files);
+    data.extend(super::access_files::krb5_conf(cluster));
     // Hadoop exits under a uid that has no name.
     data.insert("passwd".to_owned(), format!("kms:x:{USER_ID}:{USER_ID}::/tmp:/sbin/nologin\n"));
     data.insert(HOSTS_FILE.0.to_owned(), HOSTS_FILE.1.to_owned());

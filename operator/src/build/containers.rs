@@ -17,6 +17,7 @@ use super::{
 use crate::validate::ValidatedCluster;
 
 pub const KMS_CONTAINER: &str = "kms";
+pub const FRONT_CONTAINER: &str = "kms-token-manager";
 pub const PREPARE_CONTAINER: &str = "prepare-database";
 pub const USER_ID: i64 = 10_001;
 
@@ -143,7 +144,7 @@ pub fn token_manager(cluster: &ValidatedCluster, image: &str) -> Container {
             format!("--upstream=http://127.0.0.1:{JVM_PORT}"),
             "--require-loopback".to_owned(),
             "--drain=5s".to_owned(),
-            format!("--kms-site={CONF_DIR}/kms-site.xml"),
+            format!("--kms-site={CONF_DIR}/{}", super::access_files::FRONT_SITE),
             format!("--dbks-site={CONF_DIR}/dbks-site.xml"),
             format!("--control-socket={CONTROL_DIR}/control"),
             format!("--state-dir={STATE_DIR}"),
@@ -162,7 +163,7 @@ pub fn token_manager(cluster: &ValidatedCluster, image: &str) -> Container {
         readiness_probe: Some(probe("/readyz", FRONT_ADMIN_PORT, 1, 1)),
         liveness_probe: Some(probe("/livez", FRONT_ADMIN_PORT, 5, 3)),
         resources: Some(resources("100m", "64Mi", "512Mi")),
-        ..container("kms-token-manager", image)
+        ..container(FRONT_CONTAINER, image)
     }
 }
 
@@ -205,15 +206,15 @@ fn variable(name: &str, source: EnvVarSource) -> EnvVar {
     EnvVar { name: name.to_owned(), value: None, value_from: Some(source) }
 }
 
-fn mount(volume: &str, path: &str) -> VolumeMount {
+pub fn mount(volume: &str, path: &str) -> VolumeMount {
     VolumeMount { name: volume.to_owned(), mount_path: path.to_owned(), ..Default::default() }
 }
 
-fn port(name: &str, number: u16) -> ContainerPort {
+pub fn port(name: &str, number: u16) -> ContainerPort {
     ContainerPort { name: Some(name.to_owned()), container_port: number.into(), ..Default::default() }
 }
 
-fn probe(path: &str, port: u16, period_seconds: i32, failures: i32) -> Probe {
+pub fn probe(path: &str, port: u16, period_seconds: i32, failures: i32) -> Probe {
     let get = HTTPGetAction {
         path: Some(path.to_owned()),
         port: IntOrString::Int(port.into()),

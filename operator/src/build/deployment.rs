@@ -73,7 +73,10 @@ pub fn deployment(cluster: &ValidatedCluster, sidecar_image: &str, secrets_diges
             }),
             // To go back, edit the KmsCluster: an old ReplicaSet's configuration is deleted.
             revision_history_limit: Some(0),
-            template: PodTemplateSpec { metadata: Some(template), spec: Some(pod) },
+            template: PodTemplateSpec {
+                metadata: Some(template),
+                spec: Some(super::access_pod::adjust(cluster, pod)),
+            },
             ..Default::default()
         }),
         status: None,
@@ -154,5 +157,9 @@ mod tests {
         assert_eq!(holders("{}", r#""name":"tmp""#), ["kms-sidecar", "kms"]);
         assert_eq!(holders("slo: {threadDumps: false}", r#""name":"tmp""#), ["kms"]);
         assert_eq!(holders("{}", "MASTER_KEY_PASSWORD"), ["prepare-database", "kms"]);
+        let secure = "{tls: {secret: a}, kerberos: {keytabSecret: b, realm: R}}";
+        assert_eq!(holders(secure, r#""name":"tls""#), ["kms-token-manager"]);
+        assert_eq!(holders(secure, r#""name":"keytab""#), ["kms"]);
+        assert_eq!(holders("tokens: {mode: Jvm}", "--control-socket"), [""; 0]);
     }
 }

@@ -1,5 +1,7 @@
 //! Builds the objects that a cluster should have. Pure: no client and no clock.
 
+mod access_files;
+mod access_pod;
 mod config_maps;
 mod containers;
 mod deployment;
@@ -13,8 +15,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 pub use self::{
+    access_files::KEYTAB_KEY,
+    access_pod::TLS_KEYS,
     config_maps::{configuration, evidence, state},
-    containers::{KMS_CONTAINER, PREPARE_CONTAINER},
+    containers::{FRONT_CONTAINER, KMS_CONTAINER, PREPARE_CONTAINER},
     deployment::deployment,
     service::{client_uri, service},
 };

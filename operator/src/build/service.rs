@@ -28,5 +28,6 @@ pub fn service(cluster: &ValidatedCluster) -> Service {
 }
 
 pub fn client_uri(cluster: &ValidatedCluster) -> String {
-    format!("kms://http@{}.{}.svc:{FRONT_PORT}/kms", cluster.name, cluster.namespace)
+    let scheme = if cluster.spec.tls.is_some() { "https" } else { "http" };
+    format!("kms://{scheme}@{}.{}.svc:{FRONT_PORT}/kms", cluster.name, cluster.namespace)
 }

@@ -1,23 +1,28 @@
 //! The KMS's own configuration files. Passwords stay in the environment.
 
 use kms_common::{
-    config::{JVM_PORT, RESERVED_USER, SECRETS_DIR, property},
+    config::{FRONT_PORT, JVM_PORT, RESERVED_USER, SECRETS_DIR, property},
     hadoop_xml::Configuration,
 };
 
+use super::access_files::{self, Reader};
 use super::{COOKIE_SECRET_KEY, FIRST_POSTGRES_PORT, relay_addresses, zookeeper_names};
-use crate::{api::FRONT_OPERATIONS, validate::ValidatedCluster};
+use crate::{
+    api::{FRONT_OPERATIONS, TokenMode},
+    validate::ValidatedCluster,
+};
 
 pub const DB_USER_VARIABLE: &str = "KMS_DB_USER";
 pub const DB_PASSWORD_VARIABLE: &str = "KMS_DB_PASSWORD";
 pub const MASTER_PASSWORD_VARIABLE: &str = "KMS_MASTER_KEY_PASSWORD";
 
-pub fn all(cluster: &ValidatedCluster) -> [(&'static str, Configuration); 4] {
+pub fn all(cluster: &ValidatedCluster) -> [(&'static str, Configuration); 5] {
     [
-        ("core-site.xml", core_site()),
-        ("kms-site.xml", kms_site(cluster)),
+        ("core-site.xml", access_files::with_name_rules(core_site(), cluster)),
+        ("kms-site.xml", kms_site(cluster, Reader::Jvm)),
+        (access_files::FRONT_SITE, kms_site(cluster, Reader::Front)),
         ("dbks-site.xml", dbks_site(cluster)),
-        ("ranger-kms-site.xml", ranger_kms_site()),
+        ("ranger-kms-site.xml", ranger_kms_site(cluster)),
     ]
 }
 
@@ -29,7 +34,7 @@ fn core_site() -> Configuration {
     )])
 }
 
-fn kms_site(cluster: &ValidatedCluster) -> Configuration {
+fn kms_site(cluster: &ValidatedCluster, reader: Reader) -> Configuration {
     let mut site = Configuration::from_iter([
         ("hadoop.kms.key.provider.uri", format!("dbks://http@localhost:{JVM_PORT}/kms")),
         (property::AUTHENTICATION_TYPE, "simple".to_owned()),
@@ -37,19 +42,8 @@ fn kms_site(cluster: &ValidatedCluster) -> Configuration {
         (property::SIGNER, "file".to_owned()),
         (property::SIGNER_SECRET_FILE, format!("{SECRETS_DIR}/{COOKIE_SECRET_KEY}")),
     ]);
-    if !cluster.zookeeper.is_empty() {
-        let servers = zookeeper_names::connection_string(cluster);
-        // Clusters that share an ensemble must not accept each other's tokens.
-        let path = format!("kms-operator/{}/{}", cluster.namespace, cluster.name);
-        for (name, value) in [
-            ("enable", "true"),
-            ("zkConnectionString", &servers),
-            ("zkAuthType", "none"),
-            ("znodeWorkingPath", &path),
-        ] {
-            site.set(format!("hadoop.kms.authentication.zk-dt-secret-manager.{name}"), value);
-        }
-    }
+    let servers = zookeeper_names::connection_string(cluster);
+    access_files::add_settings(&mut site, cluster, reader, &servers);
     site
 }
 
@@ -101,19 +95,25 @@ fn user_list(users: &[String]) -> String {
     }
 }
 
-fn ranger_kms_site() -> Configuration {
-    Configuration::from_iter([
+fn ranger_kms_site(cluster: &ValidatedCluster) -> Configuration {
+    let fronted = cluster.spec.tokens.mode == TokenMode::Front;
+    let mut site = Configuration::from_iter([
         ("ranger.service.host", "localhost"),
-        ("ranger.service.http.port", &JVM_PORT.to_string()),
-        ("ranger.service.http.connector.property.address", "127.0.0.1"),
-        // Its only client is the front, which keeps its connections.
-        ("ranger.service.http.connector.property.maxKeepAliveRequests", "-1"),
+        ("ranger.service.http.port", &if fronted { JVM_PORT } else { FRONT_PORT }.to_string()),
+        // Large Kerberos tickets need more than Tomcat's 8 KiB.
+        ("ranger.service.http.connector.property.maxHttpHeaderSize", "65536"),
         ("ranger.service.shutdown.port", "-1"),
         // It would record tokens in query strings. Ranger 2.4 cannot turn it off, so bound it too.
         ("ranger.accesslog.enabled", "false"),
         ("ranger.accesslog.pattern", "%s"),
         ("ranger.accesslog.rotate.max_days", "1"),
-    ])
+    ]);
+    if fronted {
+        site.set("ranger.service.http.connector.property.address", "127.0.0.1");
+        // Its only client is the front, which keeps its connections.
+        site.set("ranger.service.http.connector.property.maxKeepAliveRequests", "-1");
+    }
+    site
 }
 
 #[cfg(test)]

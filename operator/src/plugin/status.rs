@@ -54,6 +54,7 @@ pub async fn gather(client: Client, cluster: KmsCluster) -> anyhow::Result<Overv
         };
         let (sidecar, front) = tokio::join!(report(SIDECAR_ADMIN_PORT), report(FRONT_ADMIN_PORT));
         let reported = match (&front, &sidecar) {
+            (_, Ok(_)) if pod.frontless => None,
             (Err(error), _) | (_, Err(error)) => Some(format!("no report: {error}")),
             (Ok(front), _) => front.not_ready.clone(),
         };

@@ -1,0 +1,129 @@
+//! Checks the parts of a spec that say how clients and tokens are authenticated.
+
+use std::{net::IpAddr, time::Duration};
+
+use kms_common::{config::RESERVED_USER, hadoop_xml::has_variable};
+
+use crate::{
+    api::{Kerberos, KmsClusterSpec, ProxyUser, TokenMode, ZooKeeper},
+    validate::{Invalid, endpoints, invalid, seconds, secret_name},
+};
+
+#[derive(Clone, Debug)]
+pub struct TokenTimes {
+    pub renew_interval: Duration,
+    pub max_lifetime: Duration,
+    pub max_staleness: Duration,
+}
+
+pub fn validate(spec: &KmsClusterSpec) -> Result<TokenTimes, Invalid> {
+    if let Some(tls) = &spec.tls {
+        secret_name("spec.tls.secret", &tls.secret)?;
+        let rule = "the front ends TLS; remove this, or set spec.tokens.mode to Front";
+        require(spec.tokens.mode == TokenMode::Front, "spec.tls", rule)?;
+    }
+    spec.kerberos.iter().try_for_each(kerberos)?;
+    spec.zookeeper.iter().try_for_each(|store| zookeeper(store, spec.kerberos.as_ref()))?;
+    spec.proxy_users.iter().try_for_each(|(name, allowed)| proxy_user(name, allowed))?;
+    let time = |field, text: &Option<_>, hours| {
+        seconds(&format!("spec.tokens.{field}"), text.as_ref(), Duration::from_hours(hours))
+    };
+    let max_lifetime = time("maxLifetime", &spec.tokens.max_lifetime, 168)?;
+    Ok(TokenTimes {
+        // Hadoop would let a new token outlive its maximum.
+        renew_interval: time("renewInterval", &spec.tokens.renew_interval, 24)?.min(max_lifetime),
+        max_lifetime,
+        max_staleness: time("maxStaleness", &spec.tokens.max_staleness, 1)?,
+    })
+}
+
+fn require(holds: bool, field: impl Into<String>, rule: &str) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(invalid(field, rule)) }
+}
+
+/// Safe in XML, in `krb5.conf`, in a list of Hadoop's and on a command line.
+fn is_word(text: &str, also: &str) -> bool {
+    !text.is_empty()
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c) || also.contains(c))
+}
+
+fn kerberos(kerberos: &Kerberos) -> Result<(), Invalid> {
+    secret_name("spec.kerberos.keytabSecret", &kerberos.keytab_secret)?;
+    require(is_word(&kerberos.realm, ""), "spec.kerberos.realm", "write it like EXAMPLE.COM")?;
+    endpoints("spec.kerberos.kdcs", &kerberos.kdcs)?;
+    kerberos.name_rules.iter().enumerate().try_for_each(|(index, rule)| {
+        let is_plain = !has_variable(rule) && rule.chars().all(|c| c == ' ' || c.is_ascii_graphic());
+        require(
+            is_plain && (rule == "DEFAULT" || rule.starts_with("RULE:[") && rule.contains(']')),
+            format!("spec.kerberos.nameRules[{index}]"),
+            "write DEFAULT, or one rule like RULE:[2:$1@$0](nn@EXAMPLE.COM)s/.*/hdfs/",
+        )
+    })
+}
+
+fn zookeeper(store: &ZooKeeper, kerberos: Option<&Kerberos>) -> Result<(), Invalid> {
+    let is_path =
+        |path: &String| path.split('/').all(|part| is_word(part, "") && !matches!(part, "." | ".."));
+    let rule = "write it like zkdtsm or kms/tokens, with no leading slash";
+    require(store.path.iter().all(is_path), "spec.zookeeper.path", rule)?;
+    let Some(sasl) = &store.sasl else { return Ok(()) };
+    secret_name("spec.zookeeper.sasl.keytabSecret", &sasl.keytab_secret)?;
+    let rule = "it logs in with Kerberos; set spec.kerberos, with its kdcs";
+    require(kerberos.is_some_and(|kerberos| !kerberos.kdcs.is_empty()), "spec.zookeeper.sasl", rule)?;
+    for (field, name) in [("principal", &sasl.principal), ("serverPrincipal", &sasl.server_principal)] {
+        let rule = "write it like service/host.example.com@EXAMPLE.COM, with no _HOST";
+        require(
+            is_word(name, "/@") && !name.contains("_HOST"),
+            format!("spec.zookeeper.sasl.{field}"),
+            rule,
+        )?;
+    }
+    Ok(())
+}
+
+fn proxy_user(name: &str, allowed: &ProxyUser) -> Result<(), Invalid> {
+    let is_user = |name: &str| is_word(name, "$") && name != RESERVED_USER;
+    require(is_user(name), "spec.proxyUsers", &format!("{name:?} is not a short user name"))?;
+    let all = |list: &[String], is_good: &dyn Fn(&str) -> bool| {
+        list == ["*"] || list.iter().all(|one| is_good(one))
+    };
+    let field = |list| format!("spec.proxyUsers.{name}.{list}");
+    require(all(&allowed.users, &is_user), field("users"), "list one short name to an entry, or only \"*\"")?;
+    let rule = "list addresses or ranges like 192.0.2.0/24, or only \"*\"";
+    require(all(&allowed.hosts, &is_range), field("hosts"), rule)
+}
+
+fn is_range(text: &str) -> bool {
+    let (address, prefix) = text.split_once('/').unwrap_or((text, "0"));
+    let width = |address: IpAddr| if address.is_ipv4() { 32 } else { 128 };
+    address.parse().is_ok_and(|address| prefix.parse::<u8>().is_ok_and(|prefix| prefix <= width(address)))
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{test_support::cluster, validate::validate};
+
+    #[test]
+    fn a_bad_spec_names_its_field() {
+        for (change, field) in [
+            ("{tls: {secret: a}, tokens: {mode: Jvm}}", "spec.tls"),
+            ("tokens: {maxStaleness: 0s}", "spec.tokens.maxStaleness"),
+            ("kerberos: {keytabSecret: a, realm: \"R\\ninclude /x\"}", "spec.kerberos.realm"),
+            ("kerberos: {keytabSecret: a, realm: R, kdcs: [kdc]}", "spec.kerberos.kdcs[0]"),
+            (
+                "kerberos: {keytabSecret: a, realm: R, nameRules: ['RULE:[1:${env.A}]']}",
+                "spec.kerberos.nameRules[0]",
+            ),
+            ("zookeeper: {hosts: ['a:1'], path: /zkdtsm}", "spec.zookeeper.path"),
+            (
+                "zookeeper: {hosts: ['a:1'], sasl: {keytabSecret: k, principal: a, serverPrincipal: b}}",
+                "spec.zookeeper.sasl",
+            ),
+            ("proxyUsers: {hue: {users: ['a,b'], hosts: ['*']}}", "spec.proxyUsers.hue.users"),
+            ("proxyUsers: {hue: {users: ['*'], hosts: ['*', '::1']}}", "spec.proxyUsers.hue.hosts"),
+            ("proxyUsers: {hue: {users: ['*'], hosts: [192.0.2.0/33]}}", "spec.proxyUsers.hue.hosts"),
+        ] {
+            assert_eq!(validate(&cluster(change)).unwrap_err().field, field, "{change}");
+        }
+    }
+}
