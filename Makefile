@@ -2,7 +2,7 @@
 TOOLS := $(or $(KMS_LAB_TOOLS),/var/cache/kms-operator-lab)
 export PATH := $(PATH):$(TOOLS)/conda/bin:$(TOOLS)/debian/usr/bin
 
-.PHONY: demo test lint relay-tests scenarios conformance bench images crds install build
+.PHONY: demo test lint tokens relay-tests scenarios conformance bench images crds install build
 .NOTPARALLEL:
 
 # KEEP=1 leaves the cluster up.
@@ -11,6 +11,7 @@ demo: build
 
 test: lint
 	cargo test --locked
+	$(MAKE) --no-print-directory tokens
 	$(MAKE) --no-print-directory relay-tests
 	$(MAKE) --no-print-directory scenarios
 
@@ -20,6 +21,10 @@ lint: install
 	shellcheck .ci/run tests/scripts/*.sh examples/*/*.sh
 	helm lint --strict charts/kms-operator
 	promtool test rules tests/alerts/*.yaml
+
+# Delegation tokens against real servers on loopback, with no node.
+tokens: build
+	cargo test --locked -p kms-lab --features gssapi --test tokens --test front -- $(ONLY)
 
 # ONLY=firewall,keys runs the scenarios whose names contain one of those.
 scenarios: build
@@ -54,5 +59,5 @@ install:
 	@tests/scripts/install.sh
 
 build: install
-	cargo build --locked --release
+	cargo build --locked --release --features kms-sidecar/gssapi
 	cargo build --locked -p kms-lab

@@ -7,12 +7,14 @@ tools=${KMS_LAB_TOOLS:-/var/cache/kms-operator-lab}
 java_sources=$(cd "$(dirname "$0")/../java" && pwd)
 
 commands=(conntrack:conntrack curl:curl gcc:gcc ip:iproute2 iptables:iptables mvn:maven nft:nftables
-  nsenter:util-linux runc:runc shellcheck:shellcheck)
+  nsenter:util-linux pkg-config:pkg-config runc:runc shellcheck:shellcheck)
+# To build Kerberos support.
+headers=(libclang-14-dev libkrb5-dev)
 servers=(busybox-static containerd containernetworking-plugins etcd-server prometheus-alertmanager)
 # With the libraries that a minimal Debian lacks.
 middleboxes=(haproxy liblua5.3-0 libopentracing-c-wrapper0 libopentracing1 pgbouncer libc-ares2 libevent-2.1-7
   vde-wirefilter vdeplug libvdeplug2 libexecs0)
-# Debian's Prometheus cannot discover pods.
+# Debian's Prometheus cannot discover pods. PostgreSQL brings MIT Kerberos, with its KDC.
 conda=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm=4 coredns
   postgresql=16 prometheus)
 
@@ -43,6 +45,9 @@ install_commands() {
   for entry in "${commands[@]}"; do
     command -v "${entry%:*}" >/dev/null || missing+=("${entry#*:}")
   done
+  for entry in "${headers[@]}"; do
+    dpkg -s "$entry" >/dev/null 2>&1 || missing+=("$entry")
+  done
   [ ${#missing[@]} = 0 ] && return
   echo "==> installing ${missing[*]}"
   apt-get update -qq
@@ -68,11 +73,15 @@ conda_create() {
 install_conda() { conda_create "${conda[@]}"; }
 install_java8() { conda_create openjdk=8; }
 
+resolve_jars() {
+  mvn -q -B -f "$java_sources/${PWD##*/}/pom.xml" dependency:copy-dependencies -DincludeScope=runtime \
+    -DoutputDirectory="$PWD/lib" -DmarkersDirectory="$PWD/markers"
+}
+
 # Resolves the pom of tests/java/NAME and compiles its sources, with every javac warning an error.
 build_java() {
   local source=$java_sources/${PWD##*/}
-  mvn -q -B -f "$source/pom.xml" dependency:copy-dependencies -DincludeScope=runtime \
-    -DoutputDirectory="$PWD/lib" -DmarkersDirectory="$PWD/markers" || return
+  resolve_jars || return
   mkdir classes
   "$tools/java8/bin/javac" -proc:none -Xlint:all,-path,-classfile -Werror -cp "lib/*" -d classes "$source"/*.java || return
   cp "$source"/*.properties classes/
@@ -91,6 +100,9 @@ step debian "${servers[*]}" unpack_servers
 step middleboxes "${middleboxes[*]}" unpack_middleboxes
 step conda "${conda[*]}" install_conda
 step java8 8 install_java8
+for project in hadoop33 hadoop34; do
+  step "$project" "$(sha256sum <"$java_sources/$project/pom.xml")" resolve_jars
+done
 for project in ranger client; do
   step "$project" "$(cat "$java_sources/$project"/* | sha256sum)" build_java
 done

@@ -41,7 +41,15 @@ impl Hadoop {
     }
 
     pub fn with_settings(kms: &Kms, settings: &[&str]) -> Self {
-        let class_path = format!("{0}/classes:{0}/lib/*", tool("client").display());
+        let jars = format!("{}/*", tool("client/lib").display());
+        Self::launch(kms, &jars, &format!("kms://http@{}/kms", kms.address), settings)
+    }
+
+    /// A setting that starts with `-D` is for the JVM.
+    pub fn launch(kms: &Kms, jars: &str, uri: &str, settings: &[&str]) -> Self {
+        let class_path = format!("{}:{jars}", tool("client/classes").display());
+        let (properties, settings): (Vec<&str>, Vec<&str>) =
+            settings.iter().partition(|one| one.starts_with("-D"));
         let log = File::options()
             .create(true)
             .append(true)
@@ -55,8 +63,7 @@ impl Hadoop {
             "-Dhttp.maxConnections=16",
         ];
         let mut java = command(tool("java8/bin/java"), &options);
-        java.args(["-cp", &class_path, "KmsClient", &format!("kms://http@{}/kms", kms.address)])
-            .args(settings);
+        java.args(properties).args(["-cp", &class_path, "KmsClient", uri]).args(settings);
         let mut process =
             java.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn().expect("Java 8");
         Self { kms: kms.clone(), answers: BufReader::new(process.stdout.take().expect("piped")), process }

@@ -4,9 +4,11 @@
 //! a story.
 
 pub mod cluster;
+pub mod curl;
 pub mod firewall;
 pub mod hadoop;
 pub mod images;
+pub mod kdc;
 pub mod kms;
 pub mod kubectl;
 pub mod ledger;
@@ -17,6 +19,8 @@ pub mod prometheus;
 pub mod relay;
 pub mod sandbox;
 pub mod shell;
+pub mod standalone;
+pub mod token_load;
 pub mod tripwire;
 pub mod unguarded;
 pub mod wait;

@@ -13,16 +13,24 @@ import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.crypto.key.KeyProvider;
 import org.apache.hadoop.crypto.key.KeyProviderCryptoExtension;
 import org.apache.hadoop.crypto.key.KeyProviderCryptoExtension.EncryptedKeyVersion;
+import org.apache.hadoop.crypto.key.KeyProviderDelegationTokenExtension.DelegationTokenExtension;
 import org.apache.hadoop.crypto.key.KeyProviderFactory;
+import org.apache.hadoop.crypto.key.kms.KMSDelegationToken;
 import org.apache.hadoop.security.UserGroupInformation;
+import org.apache.hadoop.security.token.Token;
 
 /**
  * Hadoop's own KMS client, driven by lines of "USER COMMAND ARGUMENT...". Each gets one line back,
  * "ok ..." or "error ...". The arguments are a provider URI and any NAME=VALUE settings.
+ *
+ * <p>USER is a name, "NAME/via/PROXY", or "token:TOKEN" for a task that holds nothing else. With the
+ * setting lab.keytab, names log in to Kerberos.
  */
 public final class KmsClient {
   private static final Configuration CONFIGURATION = new Configuration();
   private static final Map<String, KeyProviderCryptoExtension> PROVIDERS = new ConcurrentHashMap<>();
+  private static final Map<String, KeyProvider> PLAIN_PROVIDERS = new ConcurrentHashMap<>();
+  private static final Map<String, UserGroupInformation> USERS = new ConcurrentHashMap<>();
   private static URI uri;
   private static Load load;
 
@@ -31,6 +39,7 @@ public final class KmsClient {
     for (String setting : Arrays.copyOfRange(args, 1, args.length)) {
       CONFIGURATION.set(setting.split("=")[0], setting.split("=")[1]);
     }
+    UserGroupInformation.setConfiguration(CONFIGURATION);
     BufferedReader lines = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
     for (String line = lines.readLine(); line != null; line = lines.readLine()) {
       String[] words = line.split(" ");
@@ -46,10 +55,33 @@ public final class KmsClient {
   private static String run(String[] words) throws Exception {
     if (!PROVIDERS.containsKey(words[0])) {
       KeyProvider plain = KeyProviderFactory.get(uri, CONFIGURATION);
+      PLAIN_PROVIDERS.put(words[0], plain);
       PROVIDERS.put(words[0], KeyProviderCryptoExtension.createKeyProviderCryptoExtension(plain));
     }
     KeyProviderCryptoExtension provider = PROVIDERS.get(words[0]);
+    DelegationTokenExtension tokens = (DelegationTokenExtension) PLAIN_PROVIDERS.get(words[0]);
     switch (words[1]) {
+      case "get-token":
+        return tokens.getDelegationToken(words[2]).encodeToUrlString();
+      case "renew-token":
+        return Long.toString(tokens.renewDelegationToken(token(words[2])));
+      case "cancel-token":
+        tokens.cancelDelegationToken(token(words[2]));
+        return "";
+      case "describe-token":
+        KMSDelegationToken.KMSDelegationTokenIdentifier names =
+            (KMSDelegationToken.KMSDelegationTokenIdentifier) token(words[2]).decodeIdentifier();
+        return names.getOwner() + "," + names.getRenewer() + "," + names.getRealUser();
+      case "read":
+        return provider.getMetadata(words[2]).getVersions() + " " + provider.getKeysMetadata(words[2]).length + " "
+            + provider.getCurrentKey(words[2]).getVersionName() + " " + provider.getKeyVersions(words[2]).size() + " "
+            + provider.getKeyVersion(words[2] + "@0").getVersionName();
+      case "round-trip":
+        return Integer.toString(provider.decryptEncryptedKey(provider.generateEncryptedKey(words[2])).getMaterial().length);
+      case "reencrypt":
+        EncryptedKeyVersion again = provider.reencryptEncryptedKey(provider.generateEncryptedKey(words[2]));
+        provider.reencryptEncryptedKeys(Arrays.asList(again));
+        return again.getEncryptionKeyName();
       case "create":
         return provider.createKey(words[2], new KeyProvider.Options(CONFIGURATION)).getVersionName();
       case "roll":
@@ -76,7 +108,36 @@ public final class KmsClient {
   }
 
   private static <T> T as(String user, PrivilegedExceptionAction<T> action) throws Exception {
-    return UserGroupInformation.createRemoteUser(user).doAs(action);
+    return login(user).doAs(action);
+  }
+
+  private static UserGroupInformation login(String user) throws Exception {
+    if (USERS.containsKey(user)) {
+      return USERS.get(user);
+    }
+    String[] names = user.split("/via/");
+    String keytab = CONFIGURATION.get("lab.keytab");
+    UserGroupInformation login;
+    if (user.startsWith("token:")) {
+      Token<?> token = token(user.substring("token:".length()));
+      token.setService(new org.apache.hadoop.io.Text(uri.toString()));
+      login = UserGroupInformation.createRemoteUser("task");
+      login.addToken(token);
+    } else if (names.length == 2) {
+      login = UserGroupInformation.createProxyUser(names[0], login(names[1]));
+    } else if (keytab != null) {
+      login = UserGroupInformation.loginUserFromKeytabAndReturnUGI(user, keytab);
+    } else {
+      login = UserGroupInformation.createRemoteUser(user);
+    }
+    USERS.put(user, login);
+    return login;
+  }
+
+  private static Token<?> token(String text) throws Exception {
+    Token<?> token = new Token<>();
+    token.decodeFromUrlString(text);
+    return token;
   }
 
   private static String oneLine(Exception error) {

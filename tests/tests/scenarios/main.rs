@@ -5,6 +5,7 @@ mod keys;
 mod lifecycle;
 mod locks;
 mod tls;
+mod tokens;
 
 use std::sync::OnceLock;
 
@@ -49,6 +50,7 @@ fn main() {
         keys::following::ALL,
         keys::database::ALL,
         locks::ALL,
+        tokens::ALL,
         tls::ALL,
     ]
     .concat();

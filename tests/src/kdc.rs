@@ -1,0 +1,96 @@
+//! A real KDC, and a certificate authority.
+
+use std::{net::TcpStream, path::PathBuf, process::Command};
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+
+use crate::{
+    sandbox,
+    shell::{Daemon, Run as _, command, tool, write},
+    wait,
+};
+
+pub const REALM: &str = "EXAMPLE.COM";
+pub const PORT: u16 = 8888;
+
+/// Stopped when dropped. A sandbox can have one.
+pub struct Kdc {
+    _daemon: Daemon,
+}
+
+pub fn krb5_conf() -> PathBuf {
+    sandbox::path("kdc/krb5.conf")
+}
+
+pub fn java_option() -> String {
+    format!("-Djava.security.krb5.conf={}", krb5_conf().display())
+}
+
+fn program(path: &str, arguments: &[&str]) -> Command {
+    let mut program = command(tool(path), arguments);
+    program.env("KRB5_CONFIG", krb5_conf()).env("KRB5_KDC_PROFILE", krb5_conf());
+    program
+}
+
+impl Kdc {
+    pub fn start() -> Self {
+        let home = sandbox::path("kdc").display().to_string();
+        write(
+            "kdc/krb5.conf",
+            format!(
+                "[libdefaults]\ndefault_realm = {REALM}\ndns_lookup_kdc = false\ndns_lookup_realm = false\n\
+                 dns_canonicalize_hostname = false\nqualify_shortname = \"\"\nudp_preference_limit = 1\n\
+                 [realms]\n{REALM} = {{\nkdc = 127.0.0.1:{PORT}\nkdc_listen = {PORT}\nkdc_tcp_listen = {PORT}\n\
+                 database_name = {home}/principals\nkey_stash_file = {home}/stash\n}}\n"
+            ),
+        );
+        program("conda/sbin/kdb5_util", &["create", "-s", "-P", "only for the lab"]).output_text();
+        let kdc = Self { _daemon: program("conda/sbin/krb5kdc", &["-n"]).daemon("kdc") };
+        wait::until_ok("the KDC listens", || TcpStream::connect(("127.0.0.1", PORT)));
+        kdc
+    }
+
+    /// Adds the principals, and gives the path of a keytab that holds them.
+    pub fn keytab(&self, name: &str, principals: &[&str]) -> String {
+        let file = sandbox::path(&format!("kdc/{name}.keytab")).display().to_string();
+        for principal in principals {
+            program("conda/sbin/kadmin.local", &["addprinc", "-randkey", principal]).output_text();
+            program("conda/sbin/kadmin.local", &["ktadd", "-k", &file, principal]).output_text();
+        }
+        file
+    }
+
+    /// The path of a ticket cache for the principal.
+    pub fn log_in(&self, principal: &str, keytab: &str) -> String {
+        let cache =
+            sandbox::path(&format!("kdc/{}.cache", principal.replace('/', "-"))).display().to_string();
+        program("conda/bin/kinit", &["-k", "-t", keytab, "-c", &cache, principal]).output_text();
+        cache
+    }
+}
+
+/// PEM text, under an authority of its own.
+pub struct Certificate {
+    pub authority: String,
+    pub chain: String,
+    pub key: String,
+}
+
+impl Certificate {
+    pub fn new(host: &str) -> Self {
+        let make = || {
+            let mut root = CertificateParams::default();
+            root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            let root = CertifiedIssuer::self_signed(root, KeyPair::generate()?)?;
+            let (key, mut leaf) = (KeyPair::generate()?, CertificateParams::new([host.to_owned()])?);
+            leaf.distinguished_name.push(DnType::CommonName, host);
+            let chain = leaf.signed_by(&key, &root)?.pem();
+            Ok::<_, rcgen::Error>(Self { authority: root.pem(), chain, key: key.serialize_pem() })
+        };
+        make().expect("a certificate")
+    }
+
+    pub fn authority_file(&self) -> String {
+        write(&format!("authority-{}.pem", fastrand::u64(..)), &self.authority).display().to_string()
+    }
+}

@@ -1,0 +1,175 @@
+//! Stock servers and the front as plain processes in the sandbox, for what needs no node.
+
+use std::{
+    net::TcpStream,
+    path::PathBuf,
+    process::Command,
+    sync::atomic::{AtomicU16, Ordering},
+};
+
+use kms_common::{config::property, hadoop_xml::Configuration};
+
+use crate::{
+    kms::http_get,
+    sandbox,
+    shell::{Daemon, Run as _, command, tool, write},
+    wait,
+};
+
+pub const AUTHENTICATION: &str = "hadoop.kms.authentication";
+/// Key ACLs: `mallory` may do nothing.
+const ACLS: [(&str, &str); 4] = [
+    ("default.key.acl.MANAGEMENT", "admin"),
+    ("default.key.acl.GENERATE_EEK", "admin,alice,hdfs"),
+    ("default.key.acl.DECRYPT_EEK", "alice"),
+    ("default.key.acl.READ", "admin,alice"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    Hadoop33,
+    Hadoop34,
+    /// Needs `dbks-site.xml`'s settings in its site.
+    Ranger,
+}
+
+/// Stopped when dropped.
+pub struct Server {
+    pub name: String,
+    pub port: u16,
+    pub daemon: Daemon,
+}
+
+impl Release {
+    pub fn jars(self) -> String {
+        let directory = match self {
+            Self::Hadoop33 => "hadoop33",
+            Self::Hadoop34 => "hadoop34",
+            Self::Ranger => "ranger",
+        };
+        format!("{}/lib/*", tool(directory).display())
+    }
+}
+
+/// The sandbox has its own network, so any port is free. The one after it is too.
+pub fn next_port() -> u16 {
+    static NEXT: AtomicU16 = AtomicU16::new(20_000);
+    NEXT.fetch_add(2, Ordering::Relaxed)
+}
+
+/// Simple authentication, and a cookie secret that all servers share.
+pub fn site() -> Configuration {
+    let secret = write("cookie-secret", "only for the lab").display().to_string();
+    let mut site = Configuration::from_iter([
+        (property::AUTHENTICATION_TYPE, "simple"),
+        (property::SIGNER, "file"),
+        (property::SIGNER_SECRET_FILE, &secret),
+        ("hadoop.security.group.mapping", "org.apache.hadoop.security.NullGroupsMapping"),
+        ("hadoop.kms.proxyuser.oozie.users", "alice"),
+        ("hadoop.kms.proxyuser.oozie.hosts", "127.0.0.1"),
+    ]);
+    site.merge(ACLS.into_iter().collect());
+    site
+}
+
+pub fn with_tokens_in(zookeeper_port: u16, path: &str, mut site: Configuration) -> Configuration {
+    let servers = format!("127.0.0.1:{zookeeper_port}");
+    for (name, value) in [
+        ("enable", "true"),
+        ("zkConnectionString", &servers),
+        ("zkAuthType", "none"),
+        ("znodeWorkingPath", path),
+    ] {
+        site.set(format!("{AUTHENTICATION}.zk-dt-secret-manager.{name}"), value);
+    }
+    site
+}
+
+fn java(options: &[String]) -> Command {
+    let mut java = command(tool("java8/bin/java"), &["-Xmx512m", "-XX:+UseSerialGC", "-XX:-UsePerfData"]);
+    java.args(options);
+    java
+}
+
+impl Server {
+    /// `more` is added to `zoo.cfg`.
+    pub fn zookeeper(more: &str, java_options: &[String]) -> Self {
+        let port = next_port();
+        let name = format!("zookeeper-{port}");
+        let data = sandbox::path(&name);
+        let settings =
+            format!("clientPort={port}\ndataDir={}\nadmin.enableServer=false\n{more}", data.display());
+        let class_path = format!("{0}/classes:{0}/lib/*", tool("client").display());
+        let daemon = java(java_options)
+            .args(["-cp", &class_path, "org.apache.zookeeper.server.ZooKeeperServerMain"])
+            .arg(write(&format!("{name}/zoo.cfg"), settings))
+            .daemon(&name);
+        let server = Self { name, port, daemon };
+        wait::until_ok("ZooKeeper listens", || TcpStream::connect(("127.0.0.1", port)));
+        server
+    }
+
+    /// Does not wait, so that several can start together. Every file that it reads holds all of `site`.
+    pub fn kms(release: Release, mut site: Configuration, java_options: &[String]) -> Self {
+        let port = next_port();
+        let name = format!("{release:?}-{port}");
+        let home = sandbox::path(&name).display().to_string();
+        let (main, provider) = match release {
+            Release::Ranger => ("RangerKms", "dbks://http@localhost:9600/kms".to_owned()),
+            _ => {
+                ("org.apache.hadoop.crypto.key.kms.server.KMSWebServer", format!("jceks://file@{home}/keys"))
+            }
+        };
+        site.set("hadoop.kms.key.provider.uri", provider);
+        site.set("hadoop.kms.http.port", port.to_string());
+        site.set("hadoop.http.temp.dir", format!("{home}/temp"));
+        site.set("ranger.service.http.port", port.to_string());
+        site.set("ranger.service.http.connector.property.maxKeepAliveRequests", "-1");
+        for file in ["core-site", "kms-site", "kms-acls", "dbks-site", "ranger-kms-site"] {
+            write(&format!("{name}/{file}.xml"), site.to_xml());
+        }
+        let (logging, launcher) = (tool("client/classes/log4j.properties"), tool("ranger/classes"));
+        let daemon = java(java_options)
+            .arg(format!("-Dkms.config.dir={home}"))
+            .arg(format!("-Djava.io.tmpdir={home}"))
+            .arg(format!("-Dlog4j.configuration=file:{}", logging.display()))
+            .args(["-cp", &format!("{home}:{}:{}", launcher.display(), release.jars()), main])
+            .daemon(&name);
+        Self { name, port, daemon }
+    }
+
+    /// Listens on `host`. Does not wait. Its admin port is the one after `port`.
+    pub fn front_at(host: &str, port: u16, jvm: &Self, site: &Configuration, flags: &[String]) -> Self {
+        let name = format!("front-{host}-{port}");
+        let daemon = command("kms-token-manager", &[])
+            .arg(format!("--listen={host}:{port}"))
+            .arg(format!("--admin={host}:{}", port + 1))
+            .arg(format!("--upstream=http://127.0.0.1:{}", jvm.port))
+            .arg("--kms-site")
+            .arg(write(&format!("{name}/kms-site.xml"), site.to_xml()))
+            .args(flags)
+            .env("KRB5_CONFIG", crate::kdc::krb5_conf())
+            .daemon(&name);
+        Self { name, port, daemon }
+    }
+
+    /// Waits until it is ready.
+    pub fn front(jvm: &Self, site: &Configuration, flags: &[String]) -> Self {
+        let front = Self::front_at("127.0.0.1", next_port(), jvm, site, flags);
+        wait::until_ok("the front is ready", || {
+            http_get(&format!("http://127.0.0.1:{}/readyz", front.port + 1))
+        });
+        front
+    }
+
+    pub fn wait_answering(&self) {
+        wait::until(&format!("{} answers", self.name), || {
+            let url = format!("http://127.0.0.1:{}/kms/v1/keys/names", self.port);
+            http_get(&url).is_err_and(|failure| failure.status == 401)
+        });
+    }
+
+    pub fn log(&self) -> PathBuf {
+        sandbox::logs().join(format!("{}.log", self.name))
+    }
+}

@@ -1,0 +1,159 @@
+//! Delegation tokens, Kerberos and TLS, as the operator sets them up.
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use kms_lab::{
+    Lab,
+    cluster::Cluster,
+    curl::Curl,
+    hadoop::Hadoop,
+    kdc::{self, Certificate, Kdc},
+    kubectl,
+    pod::Pod,
+    shell::write,
+    standalone::Server,
+    wait,
+};
+use serde_json::json;
+
+crate::scenarios![
+    tokens_outlast_a_zookeeper_stall_and_a_change_of_mode,
+    kerberos_tls_proxy_users_and_sasl_come_from_the_spec
+];
+
+/// The node's own address, which pods can reach.
+const NODE: &str = "10.77.0.1";
+
+fn curl(pod: &Pod) -> Curl {
+    Curl::new(format!("http://{}:9600", pod.ip))
+}
+
+/// Returns the one pod that is left.
+fn change(cluster: &Cluster, change: &str) -> Pod {
+    cluster.edit(change);
+    cluster.wait_condition("Ready", "Serving");
+    let [pod] = cluster.replicas();
+    pod
+}
+
+fn tokens_outlast_a_zookeeper_stall_and_a_change_of_mode(lab: &Lab) {
+    let cluster = lab.cluster("tokens", &["slo: {action: Alert}"]);
+    let ([a, b], kms) = (cluster.replicas(), cluster.kms());
+    let data_key = kms.seed("zone");
+    let mut hadoop = Hadoop::new(&kms);
+    let token = hadoop.run("alice get-token yarn").expect("a token");
+    let read = |pod: &Pod, token: &str| curl(pod).with_token(token).send("GET key/zone/_metadata").status;
+    assert_eq!([read(&a, &token), read(&b, &token)], [200, 200]);
+
+    lab.zookeeper.freeze();
+    let create = "GET ?op=GETDELEGATIONTOKEN&user.name=alice";
+    assert_eq!(curl(&a).send(create).exception(), "org.apache.hadoop.ipc.StandbyException");
+    assert_eq!([read(&a, &token), read(&b, &token)], [200, 200]);
+    assert!(a.is_serving() && b.is_serving());
+    lab.zookeeper.thaw();
+
+    let stock = change(&cluster, "{replicas: 1, tokens: {mode: Jvm}}");
+    cluster.wait_condition("Fronted", "JvmMode");
+    wait::until("the JVM takes the front's token", || read(&stock, &token) == 200);
+    stock.kms.assert_decrypts(&data_key);
+    stock.kms.create("unfronted").expect("the relay lets the JVM write");
+    let jvms_token = curl(&stock).get_token("&user.name=alice&renewer=yarn");
+    // From Ranger 2.8 the JVM has no such lock.
+    if lab.image == kms_lab::images::RANGER {
+        lab.zookeeper.freeze();
+        let hasty = curl(&stock).with(&["-m", "0.5"]);
+        assert_eq!(
+            [hasty.send(create).status, hasty.with_token(&token).send("GET keys/names").status],
+            [0, 0]
+        );
+        wait::until("the sidecar sees Hadoop's token lock", || {
+            stock.sidecar().locks.iter().any(|lock| lock.name == "token" && lock.waiters > 0)
+        });
+        lab.zookeeper.thaw();
+    }
+
+    let front = change(&cluster, "tokens: {mode: Front}");
+    assert_eq!([read(&front, &token), read(&front, &jvms_token)], [200, 200]);
+    wait::until_ok("the Service has the new pod", || hadoop.run(&format!("yarn renew-token {jvms_token}")));
+    hadoop.run(&format!("token:{token} list")).expect("a task's token works");
+    hadoop.run(&format!("yarn cancel-token {token}")).expect("it is cancelled");
+    assert_eq!(read(&front, &token), 403);
+}
+
+fn keytab_secret(name: &str, file: &str) {
+    let data = json!({"keytab": BASE64_STANDARD.encode(std::fs::read(file).expect("a keytab"))});
+    kubectl::apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}));
+}
+
+/// Ranger 2.0.0's ZooKeeper client ignores `serverPrincipal`, and asks for the relay's name.
+fn zookeeper_with_sasl(kdc: &Kdc) -> Server {
+    let login = format!(
+        "Server {{ com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true storeKey=true \
+         isInitiator=false keyTab=\"{}\" principal=\"zookeeper/localhost\"; }};",
+        kdc.keytab("zookeeper", &["zookeeper/localhost"])
+    );
+    Server::zookeeper(
+        "authProvider.sasl=org.apache.zookeeper.server.auth.SASLAuthenticationProvider\n\
+         kerberos.removeHostFromPrincipal=true\nkerberos.removeRealmFromPrincipal=true\n",
+        &[
+            kdc::java_option(),
+            format!("-Djava.security.auth.login.config={}", write("jaas.conf", login).display()),
+        ],
+    )
+}
+
+fn kerberos_tls_proxy_users_and_sasl_come_from_the_spec(lab: &Lab) {
+    let (kdc, certificate) = (Kdc::start(), Certificate::new("kms.example.com"));
+    let zookeeper = zookeeper_with_sasl(&kdc);
+    keytab_secret("http-keytab", &kdc.keytab("http", &["HTTP/kms.example.com"]));
+    keytab_secret("sasl-keytab", &kdc.keytab("kms", &["kms/pods"]));
+    let users = kdc.keytab("users", &["root/ops", "oozie"]);
+    lab.postgres.create_database("secure");
+    let spec = json!({
+        "replicas": 1,
+        "tls": {"secret": "kms-tls"},
+        "kerberos": {
+            "keytabSecret": "http-keytab",
+            "realm": kdc::REALM,
+            "kdcs": [format!("{NODE}:{}", kdc::PORT)],
+            "nameRules": ["RULE:[2:$1/$2](root/ops)s/.*/admin/", "DEFAULT"],
+        },
+        "proxyUsers": {"oozie": {"users": ["alice"], "hosts": [NODE]}},
+        "zookeeper": {
+            "hosts": [format!("{NODE}:{}", zookeeper.port)],
+            "sasl": {
+                "keytabSecret": "sasl-keytab",
+                "principal": "kms/pods@EXAMPLE.COM",
+                "serverPrincipal": "zookeeper/localhost@EXAMPLE.COM",
+            },
+        },
+    });
+    let cluster = lab.apply_cluster("secure", &[&spec.to_string()]);
+    assert!(cluster.wait_condition("Stalled", "InvalidSecret").starts_with("spec.tls.secret"));
+    kubectl::secret("kms-tls", &[("tls.crt", &certificate.chain), ("tls.key", &certificate.key)]);
+    // An edit has the operator look at once.
+    let pod = change(&cluster, "tokens: {renewInterval: 1h}");
+    assert_eq!(cluster.resource()["status"]["clientUri"], "kms://https@secure.kms.svc:9600/kms");
+
+    let by_name = |scheme: &str, pod: &Pod| {
+        let options = [
+            "--resolve",
+            &format!("kms.example.com:9600:{}", pod.ip),
+            "--cacert",
+            &certificate.authority_file(),
+        ];
+        Curl::new(format!("{scheme}://kms.example.com:9600")).with(&options)
+    };
+    let curl = by_name("https", &pod);
+    let [admin, oozie] = ["root/ops", "oozie"].map(|name| curl.with_ticket(&kdc.log_in(name, &users)));
+    assert_eq!(curl.send("GET keys/names?user.name=admin").status, 401);
+    admin.with_json(r#"{"name": "zone"}"#).send("POST keys").expect(201);
+    oozie.send("GET key/zone/_metadata").expect(403);
+    oozie.send("GET key/zone/_metadata?doAs=alice").expect(200);
+    oozie.send("GET ?op=GETDELEGATIONTOKEN&doAs=admin").expect(403);
+    let token = oozie.get_token("&doAs=alice");
+    curl.with_token(&token).send("GET key/zone/_metadata").expect(200);
+
+    // Hadoop's own token manager can read the nodes only if their ACLs are the ones that it would set.
+    let stock = by_name("http", &change(&cluster, "{tls: null, tokens: {mode: Jvm}}")).with_token(&token);
+    wait::until("the JVM takes the front's token", || stock.send("GET key/zone/_metadata").status == 200);
+}

@@ -1,0 +1,13 @@
+//! The token manager against a real ZooKeeper on loopback. Needs the lab's tools, but not root.
+
+mod harness;
+
+mod basics;
+mod histories;
+#[cfg(feature = "gssapi")]
+mod kerberos;
+mod keys;
+mod large_store;
+mod ordering;
+mod outages;
+mod stock_peer;
