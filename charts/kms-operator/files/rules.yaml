@@ -43,6 +43,7 @@ groups:
           max by (namespace, kms_cluster) (
             kms_cluster_condition{type="DependenciesReachable", status="False", reason="ZooKeeper"}
             or max by (namespace, kms_cluster, pod) (kms_relay_peer_reachable{protocol="zookeeper"}) == 0
+            or kms_zookeeper_connected == 0
           )
         for: 10s
         labels: {severity: critical}
