@@ -161,7 +161,7 @@ mod tests {
 
     #[test]
     fn a_pod_gets_time_to_recover_after_an_outage() {
-        let stuck = [stuck_on("a", Activity::ConnectingPostgres)];
+        let stuck = [stuck_on("a", Activity::ConnectingPostgres), healthy("b")];
         let mut cut_off = stuck.clone();
         cut_off[0].front.as_mut().unwrap().keys.as_mut().unwrap().unreachable = Some("down".into());
         let during = pass(&KmsClusterStatus::default(), &cut_off, 100).status;

@@ -45,9 +45,3 @@ pub fn json(status: StatusCode, body: &Value) -> Reply {
     reply.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     reply
 }
-
-/// The message of the JVM's own exception.
-pub fn exception_message(reply: &Reply) -> Option<String> {
-    let body: Value = serde_json::from_slice(reply.body()).ok()?;
-    Some(body["RemoteException"]["message"].as_str()?.to_owned())
-}
