@@ -10,11 +10,11 @@ commands=(conntrack:conntrack curl:curl gcc:gcc ip:iproute2 iptables:iptables mv
   nsenter:util-linux pkg-config:pkg-config runc:runc shellcheck:shellcheck)
 # To build Kerberos support.
 headers=(libclang-14-dev libkrb5-dev)
-servers=(busybox-static containerd containernetworking-plugins etcd-server prometheus-alertmanager)
+servers=(busybox-static containerd containernetworking-plugins etcd-server prometheus prometheus-alertmanager)
 # With the libraries that a minimal Debian lacks.
 middleboxes=(haproxy liblua5.3-0 libopentracing-c-wrapper0 libopentracing1 pgbouncer libc-ares2 libevent-2.1-7
   vde-wirefilter vdeplug libvdeplug2 libexecs0)
-# Debian's Prometheus cannot discover pods. PostgreSQL brings MIT Kerberos, with its KDC.
+# Debian's Prometheus brings promtool, but cannot discover pods. PostgreSQL brings MIT Kerberos, with its KDC.
 conda=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm=4 coredns
   postgresql=16 prometheus)
 

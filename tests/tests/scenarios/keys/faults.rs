@@ -202,8 +202,9 @@ fn a_writer_that_dies_freezes_or_is_cut_off_loses_its_turn(lab: &Lab) {
     }
 
     lab.tripwire.arm(&writer.ip, SECOND_COMMIT, Fault::Hold);
-    assert_eq!(writer.kms.impatient(Duration::from_secs(2)).create("hung-up").unwrap_err().status, 0);
-    assert!(lab.tripwire.disarm());
+    assert_eq!(writer.kms.impatient(Duration::from_secs(1)).create("hung-up").unwrap_err().status, 0);
+    lab.tripwire.wait_tripped();
+    lab.tripwire.disarm();
     wait::until_ok("the write is finished without its client", || writer.kms.generate("hung-up"));
     assert!(writer.is_serving() && other.restarts(JVM) == 0);
     cluster.audit();
