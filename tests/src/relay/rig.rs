@@ -116,6 +116,8 @@ impl Rig {
     pub fn masquerade(&self) {
         self.nft("add table ip nat; add chain ip nat out { type nat hook postrouting priority 100; }");
         self.nft("add rule ip nat out oifname servers masquerade random");
+        // Or it would answer a forgotten flow's retransmission with a reset of its own.
+        self.nft("add chain ip nat in { type filter hook input priority 0; policy drop; }");
     }
 
     fn nft(&self, statement: &str) -> String {
