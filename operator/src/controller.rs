@@ -7,6 +7,8 @@ use futures::{Stream, StreamExt as _};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, Pod, Service},
+    networking::v1::NetworkPolicy,
+    policy::v1::PodDisruptionBudget,
 };
 use kube::{
     Api, Client, ResourceExt as _,
@@ -45,6 +47,11 @@ pub struct Context {
     pub(crate) deployments: Store<Deployment>,
     pub(crate) services: Store<Service>,
     pub(crate) config_maps: Store<ConfigMap>,
+    pub(crate) network_policies: Store<NetworkPolicy>,
+    /// Users' too, since a pod with two budgets cannot be evicted.
+    pub(crate) budgets: Store<PodDisruptionBudget>,
+    /// Where the operator's own pods run.
+    pub(crate) operator_namespace: String,
     clusters: Store<Guarded>,
     /// By the resource's UID, with its count of failed passes.
     memos: Mutex<HashMap<String, (Memo, u32)>>,
@@ -61,15 +68,22 @@ pub async fn run(client: Client, sidecar_image: String, metrics: Arc<Metrics>) -
     let (deployments, deployment_changes) = ours(&client);
     let (services, service_changes) = ours(&client);
     let (config_maps, config_map_changes) = ours(&client);
+    let (network_policies, network_policy_changes) = ours(&client);
+    let (budgets, budget_changes) = cached(&client, watcher::Config::default());
     let controller = Controller::new(clusters, watcher::Config::default())
         .watches_stream(pod_changes, cluster_of)
         .watches_stream(deployment_changes, cluster_of)
         .watches_stream(service_changes, cluster_of)
         .watches_stream(config_map_changes, cluster_of)
+        .watches_stream(network_policy_changes, cluster_of)
+        .watches_stream(budget_changes, cluster_of)
         .shutdown_on_signal();
     metrics.follow(controller.store());
     let (observer, clusters, memos) = (Observer::new(), controller.store(), Mutex::default());
     let context = Context {
+        operator_namespace: client.default_namespace().to_owned(),
+        network_policies,
+        budgets,
         client,
         sidecar_image,
         observer,
@@ -96,8 +110,15 @@ pub async fn run(client: Client, sidecar_image: String, metrics: Arc<Metrics>) -
 
 /// A cache of the objects with our label, and their changes.
 fn ours<K: Object>(client: &Client) -> (Store<K>, impl Stream<Item = watcher::Result<K>> + use<K>) {
+    cached(client, watcher::Config::default().labels(MANAGED_BY))
+}
+
+fn cached<K: Object>(
+    client: &Client,
+    which: watcher::Config,
+) -> (Store<K>, impl Stream<Item = watcher::Result<K>> + use<K>) {
     let (store, writer) = reflector::store();
-    let changes = watcher(Api::<K>::all(client.clone()), watcher::Config::default().labels(MANAGED_BY))
+    let changes = watcher(Api::<K>::all(client.clone()), which)
         .default_backoff()
         .modify(|object| object.meta_mut().managed_fields = None)
         .reflect(writer)
@@ -125,6 +146,7 @@ async fn pass(guarded: &Guarded, context: &Context) -> Action {
     let work = async {
         // An empty cache would read as "no pods".
         context.pods.wait_until_ready().await.map_err(|_| Error::TimedOut)?;
+        context.budgets.wait_until_ready().await.map_err(|_| Error::TimedOut)?;
         Box::pin(reconcile(resource, context, &mut memo)).await
     };
     let outcome = tokio::time::timeout(PASS_DEADLINE, work.instrument(span.clone()))

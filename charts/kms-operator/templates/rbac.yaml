@@ -16,6 +16,10 @@ rules:
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch, create, patch]}
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch, create, patch, delete]}
+  - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, list, watch, create, patch, delete]}
+  # It cannot delete or change a keystore's claim.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create]}
   # By name only: the operator cannot list Secrets.
   - {apiGroups: [""], resources: [secrets], verbs: [get, create, update]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}

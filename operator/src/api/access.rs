@@ -35,7 +35,7 @@ pub struct Kerberos {
     pub keytab_secret: String,
     /// The default realm, such as EXAMPLE.COM.
     pub realm: String,
-    /// The realm's KDCs, as HOST:PORT. Needed only to log in to ZooKeeper.
+    /// The realm's KDCs, as HOST:PORT. Needed only to log in to ZooKeeper or Ranger Admin.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8))]
     pub kdcs: Vec<String>,
@@ -54,10 +54,17 @@ pub struct ClientTls {
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.users) && size(self.users) > 0 || has(self.groups) && size(self.groups) > 0",
+    "message": "list whom it may act for, in users or groups",
+}]))]
 pub struct ProxyUser {
     /// Whom it may act for, or `*` alone.
-    #[schemars(length(min = 1))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub users: Vec<String>,
+    /// The groups whose members it may act for. Needs spec.groups.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
     /// From which addresses or ranges, as the pod sees them, or `*` alone.
     #[schemars(length(min = 1))]
     pub hosts: Vec<String>,

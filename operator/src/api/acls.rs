@@ -1,4 +1,4 @@
-//! The KMS's own access control lists. Each is a list of user names, or "*" for everyone.
+//! The KMS's own access control lists. Each is a list of users, of groups as `group:NAME`, or "*" for everyone.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +14,8 @@ pub struct Acls {
     /// Who may use one key, by its name. An entry replaces defaultKey altogether.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub keys: BTreeMap<String, KeyAcl>,
+    /// Who may use every key, whatever its own entry says.
+    pub whitelist: Option<KeyAcl>,
     /// Who may attempt each operation at all, on top of the key's ACL. Default everyone.
     #[serde(default)]
     pub operations: OperationAcl,
@@ -97,3 +99,6 @@ impl OperationAcl {
 
 /// What the front needs to check and refresh its JVM. None of them opens a key.
 pub const FRONT_OPERATIONS: [&str; 3] = ["GET_KEYS", "GET_METADATA", "ROLLOVER"];
+
+/// Marks an entry as a group.
+pub const GROUP_PREFIX: &str = "group:";

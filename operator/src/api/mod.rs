@@ -2,7 +2,10 @@
 
 mod access;
 mod acls;
+mod authorization;
+mod exposure;
 mod network;
+mod pods;
 mod postgres_tls;
 mod slo;
 mod status;
@@ -15,19 +18,22 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{access::*, acls::*, network::*, postgres_tls::*, slo::*, status::*, stores::*};
+pub use self::{
+    access::*, acls::*, authorization::*, exposure::*, network::*, pods::*, postgres_tls::*, slo::*,
+    status::*, stores::*,
+};
 
 /// A duration with its unit, such as `500ms`, `30s` or `1h`.
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
 pub struct DurationText(#[schemars(regex(pattern = r"^([0-9]+(ms|s|m|h))+$"), length(max = 32))] pub String);
 
-/// A set of KMS replicas that share one database.
+/// A set of KMS replicas that share their keys.
 #[derive(Clone, Debug, CustomResource, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "kms-operator.dev",
     version = "v1alpha1",
     kind = "KmsCluster",
-    doc = "A set of KMS replicas that share one database.",
+    doc = "A set of KMS replicas that share their keys.",
     namespaced,
     shortname = "kms",
     status = "KmsClusterStatus",
@@ -46,6 +52,53 @@ pub struct DurationText(#[schemars(regex(pattern = r"^([0-9]+(ms|s|m|h))+$"), le
     printcolumn = r#"{"name":"Message","type":"string","priority":1,"jsonPath":".status.conditions[?(@.type=='Ready')].message"}"#
 )]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "self.flavor == oldSelf.flavor",
+        "message": "the flavors store keys differently, so this cannot change; make another KmsCluster",
+        "fieldPath": ".flavor",
+    },
+    {
+        "rule": "self.flavor != 'Ranger' || has(self.postgres)",
+        "message": "Ranger KMS keeps its keys in PostgreSQL; set hosts, database and credentialsSecret",
+        "fieldPath": ".postgres",
+    },
+    {
+        "rule": "self.flavor != 'Ranger' || !has(self.keystore)",
+        "message": "this is for the Hadoop flavor; remove it",
+        "fieldPath": ".keystore",
+    },
+    {
+        "rule": "self.flavor != 'Hadoop' || !has(self.postgres) && !has(self.rangerAdmin) && !has(self.masterKeyFingerprint)",
+        "message": "postgres, rangerAdmin and masterKeyFingerprint are for the Ranger flavor; remove them",
+    },
+    {
+        "rule": "self.flavor != 'Hadoop' || self.replicas <= 1",
+        "message": "replicas of Hadoop KMS would overwrite each other's keystore; set it to 1",
+        "fieldPath": ".replicas",
+    },
+    {
+        "rule": "(has(self.keystore) && has(self.keystore.claimName) ? self.keystore.claimName : '') == \
+                 (has(oldSelf.keystore) && has(oldSelf.keystore.claimName) ? oldSelf.keystore.claimName : '')",
+        "message": "the keys are on the claim, so claimName cannot change; make another KmsCluster",
+        "fieldPath": ".keystore",
+    },
+    {
+        "rule": "!has(self.tls) || self.tokens.mode == 'Front'",
+        "message": "the front ends TLS; remove this, or set spec.tokens.mode to Front",
+        "fieldPath": ".tls",
+    },
+    {
+        "rule": "!has(self.zookeeper) || !has(self.zookeeper.sasl) || has(self.kerberos) && has(self.kerberos.kdcs)",
+        "message": "it logs in with Kerberos; set spec.kerberos, with its kdcs",
+        "fieldPath": ".zookeeper.sasl",
+    },
+    {
+        "rule": "!has(self.audit) || !has(self.audit.solrUrls) || has(self.rangerAdmin)",
+        "message": "Ranger's plugin sends this audit; set spec.rangerAdmin",
+        "fieldPath": ".audit.solrUrls",
+    },
+]))]
 pub struct KmsClusterSpec {
     /// Which KMS the image holds.
     #[serde(default)]
@@ -53,20 +106,30 @@ pub struct KmsClusterSpec {
     /// A KMS image that meets the image contract.
     #[schemars(regex(pattern = r"^\S+$"))]
     pub image: String,
+    /// Pins the image of the sidecar and the front. Default the operator's.
+    #[schemars(regex(pattern = r"^\S+$"))]
+    pub sidecar_image: Option<String>,
     /// Secrets for pulling the KMS and sidecar images.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub image_pull_secrets: Vec<LocalObjectReference>,
-    /// The number of pods.
+    /// The number of pods. The Hadoop flavor allows one at most.
     #[serde(default = "two")]
     #[schemars(range(min = 0, max = 64))]
     pub replicas: i32,
-    /// A Secret whose key `password` protects the master key. Without it no key can be recovered.
+    /// A Secret whose key `password` protects Ranger's master key, or Hadoop's keystore. Without it no key can be recovered.
     pub master_key_secret: String,
     /// Accepts a database whose master key is not the one in `status.masterKeyFingerprint`.
     #[schemars(regex(pattern = r"^[0-9a-f]{32}$"))]
     pub master_key_fingerprint: Option<String>,
-    /// Where the keys are stored.
+    /// Where the Ranger flavor stores its keys.
+    #[serde(default, skip_serializing_if = "Postgres::is_unset")]
     pub postgres: Postgres,
+    /// Where the Hadoop flavor stores its keys.
+    pub keystore: Option<Keystore>,
+    /// How clients reach the pods. By default, from inside Kubernetes only.
+    pub service: Option<ClientService>,
+    /// Makes a NetworkPolicy that shuts out everyone else.
+    pub network_policy: Option<Admitted>,
     /// Where replicas share delegation tokens. Without it a token works only on the pod that issued it.
     pub zookeeper: Option<ZooKeeper>,
     /// Who serves delegation tokens, and how long they last.
@@ -82,6 +145,14 @@ pub struct KmsClusterSpec {
     /// Who may do what. By default nobody may use a key.
     #[serde(default)]
     pub acls: Acls,
+    /// Takes policies from Ranger Admin, in place of every ACL but the blacklist.
+    pub ranger_admin: Option<RangerAdmin>,
+    /// Where users' groups come from. Without it nobody has any.
+    pub groups: Option<Groups>,
+    /// Where audit records are kept, besides the front's log.
+    pub audit: Option<Audit>,
+    /// A Secret whose key `truststore.jks` has the authorities of Ranger Admin, Solr and LDAP.
+    pub trust_store_secret: Option<String>,
     /// Settings of every connection to PostgreSQL and ZooKeeper.
     #[serde(default)]
     pub network: Network,
@@ -90,12 +161,28 @@ pub struct KmsClusterSpec {
     pub slo: Slo,
     /// Resources of the KMS container. The heap takes 60% of the memory limit, which defaults to 1Gi.
     pub resources: Option<ResourceRequirements>,
+    /// More Hadoop properties, by file name, such as kms-site.xml. Those that would bypass the relay,
+    /// expose the JVM or contradict another field are refused.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub properties: BTreeMap<String, BTreeMap<String, String>>,
+    /// More options for the JVM, one to an entry. Agents, debuggers and JMX are refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub jvm_options: Vec<String>,
+    /// A partial pod template, merged into the operator's as `kubectl patch` would. What would bypass
+    /// the relay or expose the JVM is refused.
+    pub pod_template: Option<PodOverride>,
+    /// Lets a drain take one pod at a time.
+    pub disruption_budget: Option<DisruptionBudget>,
+    /// The operator changes no object and evicts no pod. It still reports status.
+    pub paused: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 pub enum Flavor {
     #[default]
     Ranger,
+    Hadoop,
 }
 
 impl KmsClusterSpec {

@@ -1,5 +1,7 @@
 //! What the operator reports. It is also the operator's only memory.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,9 +25,15 @@ pub struct KmsClusterStatus {
     /// Selects the pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
-    /// For hadoop.security.key.provider.path, inside the Kubernetes cluster.
+    /// For hadoop.security.key.provider.path: at spec.service.hostnames, or else inside Kubernetes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client_uri: Option<String>,
+    /// The properties to put in clients' core-site.xml.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub client_properties: BTreeMap<String, String>,
+    /// The claim that holds the Hadoop flavor's keys. If it goes missing, no empty one is made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keystore_claim: Option<String>,
     /// The master key that this cluster belongs to. No pod starts on a database with another.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub master_key_fingerprint: Option<String>,

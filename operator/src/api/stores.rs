@@ -1,4 +1,4 @@
-//! PostgreSQL and ZooKeeper.
+//! Where keys and tokens are kept.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -50,4 +50,31 @@ impl ZooKeeper {
     pub fn keeps_names(&self) -> bool {
         self.keep_names == Some(true)
     }
+}
+
+impl Postgres {
+    /// As with the Hadoop flavor.
+    pub fn is_unset(&self) -> bool {
+        self.hosts.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [
+    {
+        "rule": "!has(self.claimName) || !has(self.storageClassName) && !has(self.size)",
+        "message": "storageClassName and size are for a claim that the operator makes; remove them, or claimName",
+    },
+]))]
+pub struct Keystore {
+    /// Your own PersistentVolumeClaim, with the access mode ReadWriteOncePod. By default the operator
+    /// makes NAME-keystore, and never deletes it.
+    #[schemars(length(max = 253))]
+    pub claim_name: Option<String>,
+    /// For the claim that the operator makes. Its driver must support ReadWriteOncePod.
+    pub storage_class_name: Option<String>,
+    /// For the claim that the operator makes. Default 1Gi.
+    #[schemars(regex(pattern = r"^[1-9][0-9]*(Mi|Gi|M|G)$"))]
+    pub size: Option<String>,
 }
