@@ -11,7 +11,7 @@
   <logger name="org.apache.hadoop.crypto.key.kms.server.KMSWebApp" level="INFO"/>
 
   <!-- Audit lines grow with traffic, and the operator's front writes its own.
-       With tokens.mode Jvm there is no front: add -Dkms.audit.level=INFO to JAVA_OPTS. -->
+       With tokens.mode Jvm there is no front: the operator then sets this to INFO. -->
   <logger name="kms-audit" level="${kms.audit.level:-OFF}"/>
 
   <!-- Never go below INFO: debug output has a line per request and can show secrets. -->

@@ -5,7 +5,7 @@ use std::{collections::HashMap, fmt::Debug, sync::Arc};
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Client, Resource, ResourceExt as _,
-    api::{Patch, PatchParams},
+    api::{DeleteParams, Patch, PatchParams, Preconditions},
     runtime::reflector::{ObjectRef, Store},
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -54,18 +54,45 @@ impl Applied {
         let (name, api) = (desired.name_any(), Api::<K>::namespaced(client.clone(), &cluster.namespace));
         let role = format!("{}/{:?}", K::kind(&()), desired.labels().get(COMPONENT_LABEL));
         let digest = Sha256::digest(serde_json::to_vec(desired).map_err(kube::Error::SerdeError)?).to_vec();
-        match cache.get(&ObjectRef::from_obj(desired)) {
-            Some(live) if self.0.get(&role) == Some(&(digest.clone(), live.resource_version())) => {
+        if let Some(live) = live(client, cache, cluster, &name).await? {
+            ensure_ours(&*live, cluster)?;
+            if self.0.get(&role) == Some(&(digest.clone(), live.resource_version())) {
                 return Ok(live);
             }
-            Some(_) => {}
-            // The cache holds only objects with our label.
-            None => api.get_opt(&name).await?.iter().try_for_each(|live| ensure_ours(live, cluster))?,
         }
         let applied =
             api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(desired)).await?;
         self.0.insert(role, (digest, applied.resource_version()));
         Ok(Arc::new(applied))
+    }
+}
+
+/// The cache may lack an object that is new, or has no label of ours.
+pub async fn live<K: Object>(
+    client: &Client,
+    cache: &Store<K>,
+    cluster: &ValidatedCluster,
+    name: &str,
+) -> Result<Option<Arc<K>>, Error> {
+    if let Some(cached) = cache.get(&ObjectRef::new(name).within(&cluster.namespace)) {
+        return Ok(Some(cached));
+    }
+    Ok(Api::<K>::namespaced(client.clone(), &cluster.namespace).get_opt(name).await?.map(Arc::new))
+}
+
+/// Deletes the cluster's own object of this kind, if it has one.
+pub async fn remove<K: Object>(
+    client: &Client,
+    cache: &Store<K>,
+    cluster: &ValidatedCluster,
+) -> Result<(), Error> {
+    let cached = cache.get(&ObjectRef::new(&cluster.name).within(&cluster.namespace));
+    let Some(live) = cached.filter(|live| is_owned(&**live, cluster)) else { return Ok(()) };
+    let this_one =
+        DeleteParams::default().preconditions(Preconditions { uid: live.uid(), resource_version: None });
+    match Api::<K>::namespaced(client.clone(), &cluster.namespace).delete(&cluster.name, &this_one).await {
+        Err(kube::Error::Api(refusal)) if refusal.code == 404 => Ok(()),
+        outcome => Ok(outcome.map(drop)?),
     }
 }
 

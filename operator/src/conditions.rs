@@ -11,7 +11,9 @@ use kms_common::{
 };
 
 use crate::{
-    api::Incident,
+    api::{Flavor, Incident, RESTART_ANNOTATION},
+    disruption::Absence,
+    objects::Standing,
     observe::{ObservedPod, Rollout},
     remediate::Restraint,
     validate::ValidatedCluster,
@@ -61,9 +63,10 @@ pub fn readiness(replicas: usize, pods: &[ObservedPod], rollout: &Rollout) -> Ve
     if rollout.complete && ready == replicas && live.len() == replicas {
         return vec![finding(READY, true, "Serving", serving)];
     }
-    let why = live
-        .iter()
-        .find_map(|pod| Some(format!("; {}: {}", pod.name, pod.front.as_ref()?.not_ready.as_ref()?)));
+    let why = live.iter().find_map(|pod| {
+        let problem = pod.sidecar.iter().chain(&pod.front).find_map(|report| report.not_ready.as_ref())?;
+        Some(format!("; {}: {problem}", pod.name))
+    });
     let reason = if rollout.complete { "PodsNotReady" } else { "RollingOut" };
     let message = serving + &why.unwrap_or_default();
     vec![finding(READY, false, reason, message.clone()), finding(RECONCILING, true, reason, message)]
@@ -85,20 +88,62 @@ pub fn health(cluster: &ValidatedCluster, pods: &[ObservedPod], incidents: &[Inc
     };
     let live: Vec<_> = pods.iter().filter(|pod| !pod.terminating).collect();
     let keys: Vec<_> = live.iter().filter_map(|pod| Some((pod.name.as_str(), pod.keys()?))).collect();
-    let from_reports = [slo(incidents), dependencies(&live), key_health(&keys), guard(&keys)];
+    let mut from_reports = vec![slo(incidents), dependencies(&live)];
+    if cluster.spec.flavor == Flavor::Ranger {
+        from_reports.extend([key_health(&keys), guard(&keys)]);
+    }
     let unknown = |known: Finding| finding(known.kind, None, "NoReports", "no pod has reported");
-    let frontless = live.iter().any(|pod| pod.frontless && pod.has_reports());
+    let reported = live.iter().any(|pod| pod.has_reports());
     let is_known = |known: &Finding| {
         !keys.is_empty()
             || known.reason == "LockHeld"
-            || frontless && matches!(known.kind, "SloBreached" | "DependenciesReachable")
+            || reported && matches!(known.kind, "SloBreached" | "DependenciesReachable")
     };
-    let judged = from_reports.map(|known| if is_known(&known) { known } else { unknown(known) });
-    let unprotected = (cluster.spec.tokens.mode == crate::api::TokenMode::Jvm).then(|| {
+    let judged = from_reports.into_iter().map(|known| if is_known(&known) { known } else { unknown(known) });
+    let unprotected = (!cluster.spec.is_fronted()).then(|| {
         let message = "key writes are not verified and load is not shed; set spec.tokens.mode to Front";
         finding("Fronted", false, "JvmMode", message)
     });
-    judged.into_iter().chain([tokens_shared]).chain(unprotected).collect()
+    judged.chain([tokens_shared]).chain(unprotected).collect()
+}
+
+/// The conditions that are present only while there is something to say.
+pub fn notices(cluster: &ValidatedCluster, standing: &Standing) -> impl Iterator<Item = Finding> {
+    let paused = (cluster.spec.paused == Some(true)).then(|| {
+        finding(
+            "Paused",
+            true,
+            "SpecPaused",
+            "no change is applied and no pod is evicted; remove spec.paused",
+        )
+    });
+    let outdated = standing.is_outdated.then(|| {
+        let message = format!(
+            "the pods are as an earlier operator made them; they follow with the next change, or a new value of the annotation {RESTART_ANNOTATION}"
+        );
+        finding("UpToDate", false, "OperatorChanged", message)
+    });
+    let rotating = standing.is_rotating.then(|| {
+        finding(
+            "RotatingCookieSecret",
+            true,
+            "OldSecretAccepted",
+            "the old secret is accepted until every pod has rolled",
+        )
+    });
+    let unbudgeted = standing.no_budget.as_ref().and_then(|absence| {
+        let (reason, message) = match absence {
+            Absence::Disabled => return None,
+            Absence::TheirsApplies(name) => {
+                ("YoursApplies", format!("PodDisruptionBudget {name} takes the place of the operator's"))
+            }
+            Absence::NoRoomFor(pod) => {
+                ("NoRoom", format!("{pod} fits on no node, so a drain may now take the other pods"))
+            }
+        };
+        Some(finding("DisruptionBudget", false, reason, message))
+    });
+    [paused, outdated, rotating, unbudgeted].into_iter().flatten()
 }
 
 fn slo(incidents: &[Incident]) -> Finding {

@@ -8,9 +8,12 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
-use k8s_openapi::api::{
-    apps::v1::Deployment,
-    core::v1::{ContainerStatus, Pod},
+use k8s_openapi::{
+    api::{
+        apps::v1::Deployment,
+        core::v1::{ContainerStatus, Pod},
+    },
+    jiff::Timestamp,
 };
 use kms_common::{
     config::{FRONT_ADMIN_PORT, SIDECAR_ADMIN_PORT},
@@ -19,8 +22,9 @@ use kms_common::{
 };
 use kube::ResourceExt as _;
 
-use crate::build::{FRONT_CONTAINER, KMS_CONTAINER, PREPARE_CONTAINER};
+use crate::build::{FRONT_CONTAINER, KMS_CONTAINER, PREPARE_CONTAINER, cookie_ring};
 
+pub const IMAGE_UNAVAILABLE: &str = "ImageUnavailable";
 const DEADLINE: Duration = Duration::from_secs(2);
 /// Two thread dumps are the largest thing that a pod serves.
 const MAX_BYTES: usize = 5 << 20;
@@ -39,6 +43,9 @@ pub struct ObservedPod {
     pub front: Option<Report>,
     /// As with `tokens.mode: Jvm`.
     pub frontless: bool,
+    /// Its entry in the ring of cookie secrets.
+    pub signs_with: Option<String>,
+    pub unschedulable_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -104,6 +111,9 @@ pub fn describe(pod: &Pod) -> ObservedPod {
         stuck: stuck.map(|(reason, message)| (reason, printable(&message, MAX_MESSAGE_CHARS))),
         sidecar: None,
         front: None,
+        signs_with: pod.spec.as_ref().and_then(cookie_ring::signs_with).map(str::to_owned),
+        unschedulable_since: unschedulable
+            .and_then(|scheduled| Some(scheduled.last_transition_time.as_ref()?.0)),
         frontless: pod
             .spec
             .as_ref()
@@ -119,10 +129,14 @@ fn stuck(container: &ContainerStatus, pod: &str) -> Option<(&'static str, String
     let name = container.name.as_str();
     match (waiting_for, failed) {
         (Some("ErrImagePull" | "ImagePullBackOff" | "InvalidImageName" | "ErrImageNeverPull"), _) => {
-            let field = if name == KMS_CONTAINER { "spec.image" } else { "the chart's sidecarImage" };
+            let field = if name == KMS_CONTAINER {
+                "spec.image"
+            } else {
+                "spec.sidecarImage or the chart's sidecarImage,"
+            };
             let image = &container.image;
             Some((
-                "ImageUnavailable",
+                IMAGE_UNAVAILABLE,
                 format!("image {image} cannot be pulled; check {field} and spec.imagePullSecrets"),
             ))
         }

@@ -1,38 +1,30 @@
 //! One pass over one cluster: validate, observe, apply, record, and only then evict.
 
-use std::{
-    collections::BTreeSet,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::{
-    api::core::v1::{ConfigMap, Pod},
-    jiff::Timestamp,
-};
-use kube::{
-    Api, Resource as _, ResourceExt as _,
-    api::{DeleteParams, ListParams, PostParams},
-    runtime::events::Recorder,
-};
+use k8s_openapi::{api::core::v1::Pod, jiff::Timestamp};
+use kube::{Api, Resource as _, ResourceExt as _, api::PostParams, runtime::events::Recorder};
 
+pub use crate::objects::Memo;
 use crate::{
     api::{KmsCluster, KmsClusterStatus},
-    apply::{Applied, FIELD_MANAGER, is_owned},
-    build::{self, COMPONENT_LABEL, INSTANCE_LABEL},
+    apply::FIELD_MANAGER,
+    build::INSTANCE_LABEL,
     controller::Context,
     events, evidence,
+    objects::{Objects, Standing},
     observe::{self, ObservedPod},
-    remediate, secrets, status,
+    remediate,
+    revision::config_maps_of,
+    status,
     validate::{Invalid, ValidatedCluster, validate},
 };
 
 const CALM_INTERVAL: Duration = Duration::from_secs(3);
 const TROUBLED_INTERVAL: Duration = Duration::from_secs(1);
-/// Secrets are read, not watched, so that the operator needs no right to list them.
-const SECRETS_INTERVAL: Duration = Duration::from_secs(10);
-/// Longer than a cache can lag, so that nothing is deleted before its user is seen.
-const UNUSED_CONFIG_MAP_SECONDS: i64 = 60;
+/// Under these, the running pods may be from an earlier spec.
+pub const UNAPPLIED_REASONS: [&str; 5] =
+    ["InvalidSpec", "InvalidSecret", "InvalidKeystore", "NameTaken", "ApplyRefused"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -40,6 +32,8 @@ pub enum Error {
     Spec(Invalid),
     #[error("{0}")]
     Secret(Invalid),
+    #[error("spec.keystore: {0}")]
+    Keystore(String),
     #[error(
         "metadata.name: {kind} {name:?} exists and is not ours; delete it, or name the KmsCluster otherwise"
     )]
@@ -58,6 +52,7 @@ impl Error {
         match self {
             Self::Spec(_) => Some(("InvalidSpec", self.to_string())),
             Self::Secret(_) => Some(("InvalidSecret", self.to_string())),
+            Self::Keystore(_) => Some(("InvalidKeystore", self.to_string())),
             Self::NameTaken { .. } => Some(("NameTaken", self.to_string())),
             Self::Kube(kube::Error::Api(refusal)) if matches!(refusal.code, 400 | 403 | 422) => {
                 Some(("ApplyRefused", refusal.message.clone()))
@@ -65,13 +60,6 @@ impl Error {
             _ => None,
         }
     }
-}
-
-/// Saves requests between passes. Losing it loses nothing.
-#[derive(Default)]
-pub struct Memo {
-    applied: Applied,
-    secrets: Option<(Instant, Option<i64>, String)>,
 }
 
 /// Returns when to look again.
@@ -124,30 +112,55 @@ impl Pass<'_> {
     }
 
     async fn run(&self, memo: &mut Memo, pods: &[Arc<Pod>]) -> Result<(), Error> {
-        let (Context { client, config_maps, services, deployments, .. }, generation) =
-            (self.context, self.resource.metadata.generation);
-        let cluster = &validate(self.resource).map_err(Error::Spec)?;
-        let secrets = match memo.secrets.take() {
-            Some(known) if known.0.elapsed() < SECRETS_INTERVAL && known.1 == generation => known,
-            _ => (Instant::now(), generation, secrets::digest(client, cluster).await?),
+        let Self { resource, context, now, .. } = *self;
+        let cluster = &validate(resource).map_err(Error::Spec)?;
+        let objects = Objects {
+            context,
+            cluster,
+            generation: resource.metadata.generation,
+            old: &self.old,
+            pods: self.pods,
+            now,
         };
-        let deployment =
-            build::deployment(cluster, &self.context.sidecar_image, &memo.secrets.insert(secrets).2);
-        let pinned = status::pinned(cluster, &self.old, self.pods);
-        let state = build::state(cluster, pinned.as_deref(), &self.gone_replicas(cluster).await?);
-        let configuration = build::configuration(cluster);
+        if cluster.spec.paused == Some(true) {
+            let running = objects.deployment().await?;
+            let standing = Standing {
+                rollout: running.as_deref().map(observe::rollout).unwrap_or_default(),
+                ..Default::default()
+            };
+            let mut as_it_runs = cluster.clone();
+            as_it_runs.spec.replicas =
+                running.and_then(|running| running.spec.as_ref()?.replicas).unwrap_or(cluster.spec.replicas);
+            as_it_runs.policy.paused_by = Some("spec.paused".to_owned());
+            return self.report(&as_it_runs, &standing).await.map(drop);
+        }
+        let standing = objects.apply(memo).await?;
+        let status = self.report(cluster, &standing).await?;
+        let mut used = standing.config_maps;
+        used.extend(pods.iter().flat_map(|pod| &pod.spec).flat_map(config_maps_of).cloned());
+        used.extend(status.incidents.into_iter().filter_map(|incident| incident.evidence));
+        // During a rollout an old ReplicaSet may yet need its configuration for a new pod.
+        let kinds: &[&str] =
+            if standing.rollout.complete { &["evidence", "configuration"] } else { &["evidence"] };
+        objects.delete_unused(kinds, &used).await
+    }
 
-        memo.applied.apply(client, services, cluster, &build::service(cluster)).await?;
-        memo.applied.apply(client, config_maps, cluster, &state).await?;
-        memo.applied.apply(client, config_maps, cluster, &configuration).await?;
-        let rollout =
-            observe::rollout(&*memo.applied.apply(client, deployments, cluster, &deployment).await?);
-
-        let next = status::next(cluster, generation, &self.old, self.pods, &rollout, self.now);
-        for incident in next
-            .status
-            .incidents
-            .iter()
+    /// Saves the evidence of new incidents, stores the status, and carries out any eviction in it.
+    async fn report(
+        &self,
+        cluster: &ValidatedCluster,
+        standing: &Standing,
+    ) -> Result<KmsClusterStatus, Error> {
+        let next = status::next(
+            cluster,
+            self.resource.metadata.generation,
+            &self.old,
+            self.pods,
+            standing,
+            self.now,
+        );
+        let incidents = next.status.incidents.iter();
+        for incident in incidents
             .filter(|incident| incident.began.0 == self.now && !self.old.incidents.contains(incident))
         {
             if let (Some(name), Some(pod)) =
@@ -160,33 +173,7 @@ impl Pass<'_> {
         if next.evict {
             self.evict(stored.as_ref().unwrap_or(self.resource)).await?;
         }
-        // During a rollout an old ReplicaSet may yet need its configuration for a new pod.
-        let mounted =
-            pods.iter().flat_map(|pod| pod.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()));
-        let mut used: BTreeSet<_> =
-            mounted.filter_map(|volume| Some(volume.config_map.as_ref()?.name.clone())).collect();
-        used.insert(configuration.name_any());
-        used.extend(next.status.incidents.iter().filter_map(|incident| incident.evidence.clone()));
-        let kinds: &[&str] = if rollout.complete { &["evidence", "configuration"] } else { &["evidence"] };
-        self.delete_unused(cluster, kinds, &used).await
-    }
-
-    /// Registered replicas whose pods no longer exist. A UID never comes back, so a late answer is still true.
-    async fn gone_replicas(&self, cluster: &ValidatedCluster) -> Result<BTreeSet<String>, Error> {
-        let registered = self.pods.iter().filter_map(ObservedPod::keys).flat_map(|keys| &keys.replicas);
-        let mut gone: BTreeSet<_> =
-            registered.filter(|id| !self.pods.iter().any(|pod| pod.uid == **id)).cloned().collect();
-        if !gone.is_empty() {
-            // Our cache may not have a new pod yet.
-            let live = self
-                .api::<Pod>()
-                .list(&ListParams::default().labels(&build::selector(&cluster.name)))
-                .await?;
-            gone.retain(|id| {
-                !live.iter().any(|pod| pod.metadata.uid.as_ref() == Some(id) && observe::is_alive(pod))
-            });
-        }
-        Ok(gone)
+        Ok(next.status)
     }
 
     /// Fails if the resource has changed since `basis` was read, so of two operators only one records an eviction.
@@ -220,27 +207,5 @@ impl Pass<'_> {
             restart.refused = remediate::evict(&self.api(), restart).await?;
         }
         self.record(recorded, &status, &[]).await.map(drop)
-    }
-
-    async fn delete_unused(
-        &self,
-        cluster: &ValidatedCluster,
-        kinds: &[&str],
-        used: &BTreeSet<String>,
-    ) -> Result<(), Error> {
-        for map in self.context.config_maps.state() {
-            let age =
-                map.creation_timestamp().map_or(0, |created| self.now.as_second() - created.0.as_second());
-            let disposable =
-                map.labels().get(COMPONENT_LABEL).is_some_and(|kind| kinds.contains(&kind.as_str()));
-            if disposable
-                && is_owned(&*map, cluster)
-                && age > UNUSED_CONFIG_MAP_SECONDS
-                && !used.contains(&map.name_any())
-            {
-                self.api::<ConfigMap>().delete(&map.name_any(), &DeleteParams::default()).await?;
-            }
-        }
-        Ok(())
     }
 }

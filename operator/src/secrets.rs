@@ -1,66 +1,99 @@
-//! Checks the user's Secrets, and keeps the one that signs cookies.
+//! Checks the user's Secrets.
 
-use hmac::{Hmac, KeyInit as _, Mac as _};
-use k8s_openapi::{ByteString, api::core::v1::Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kms_common::hadoop_xml::has_variable;
-use kube::{Api, Client, api::PostParams};
-use sha2::Sha256;
+use kube::Api;
 
 use crate::{
-    apply::ensure_ours,
-    build::{self, COOKIE_SECRET_KEY, KEYTAB_KEY, TLS_KEYS},
+    api::Flavor,
+    build::{self, KEYTAB_KEY, TLS_KEYS, TRUST_STORE_KEY},
+    names,
     reconcile::Error,
-    validate::{Invalid, ValidatedCluster, invalid},
+    validate::{Invalid, ValidatedCluster, invalid, require},
 };
 
-/// Changes when any Secret that the pods read does. It is keyed, so it does not help to guess a password.
-pub async fn digest(client: &Client, cluster: &ValidatedCluster) -> Result<String, Error> {
-    let secrets = Api::<Secret>::namespaced(client.clone(), &cluster.namespace);
+const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
+
+/// Gives the values that pods read only as they start, so that a change to one has to roll them.
+pub async fn check(secrets: &Api<Secret>, cluster: &ValidatedCluster) -> Result<Vec<String>, Error> {
+    let spec = &cluster.spec;
     let mut values = Vec::new();
-    for (field, name, keys) in [
-        ("spec.masterKeySecret", &cluster.spec.master_key_secret, &["password"][..]),
-        (
+    let logins = [
+        Some(("spec.masterKeySecret", &spec.master_key_secret, &["password"][..])),
+        (spec.flavor == Flavor::Ranger).then_some((
             "spec.postgres.credentialsSecret",
-            &cluster.spec.postgres.credentials_secret,
+            &spec.postgres.credentials_secret,
             &["username", "password"],
-        ),
-    ] {
+        )),
+        (spec.ldap().and_then(|ldap| ldap.bind_password_secret.as_ref()))
+            .map(|name| ("spec.groups.ldap.bindPasswordSecret", name, &["password"][..])),
+    ];
+    for (field, name, keys) in logins.into_iter().flatten() {
         let secret = secrets.get_opt(name).await?;
         for key in keys {
             values.push(text(secret.as_ref(), field, name, key).map_err(Error::Secret)?);
         }
     }
-    let server = cluster.spec.kerberos.as_ref().map(|own| ("spec.kerberos.keytabSecret", &own.keytab_secret));
-    let client =
-        cluster.spec.zookeeper_sasl().map(|own| ("spec.zookeeper.sasl.keytabSecret", &own.keytab_secret));
-    for (field, name) in server.into_iter().chain(client) {
-        let secret = secrets.get_opt(name).await?;
-        let keytab = bytes(secret.as_ref(), field, name, KEYTAB_KEY);
-        values.push(hex::encode(keytab.map_err(Error::Secret)?));
+    let fits_keystore =
+        values.first().is_some_and(|password| password.bytes().all(|byte| matches!(byte, b' '..=b'~')));
+    let rule = "Java's keystores take a password of printable ASCII only; choose another";
+    require(spec.flavor == Flavor::Ranger || fits_keystore, "spec.masterKeySecret", rule)
+        .map_err(Error::Secret)?;
+
+    if let Some(kerberos) = &spec.kerberos {
+        let covers = |keytab: &[u8]| names::keytab_serves(keytab, spec.hostnames());
+        values.push(
+            file(secrets, ("spec.kerberos.keytabSecret", &kerberos.keytab_secret, KEYTAB_KEY), covers)
+                .await?,
+        );
     }
-    // Not part of the digest: the front reads a new certificate by itself.
-    if let Some(tls) = &cluster.spec.tls {
-        let secret = secrets.get_opt(&tls.secret).await?;
-        for key in TLS_KEYS {
-            bytes(secret.as_ref(), "spec.tls.secret", &tls.secret, key).map_err(Error::Secret)?;
-        }
+    if let Some(sasl) = spec.zookeeper_sasl() {
+        let place = ("spec.zookeeper.sasl.keytabSecret", sasl.keytab_secret.as_str(), KEYTAB_KEY);
+        values.push(file(secrets, place, |keytab| names::keytab_holds(keytab, &sasl.principal)).await?);
     }
-    // Not in the digest: the sidecar reads these anew for each connection.
-    for wanted in build::postgres_access::tls_secrets(cluster) {
-        let secret = secrets.get_opt(wanted.name).await?;
-        let lacks = |key| secret.as_ref().and_then(|secret| value(secret, key)).is_none();
-        if let Some((key, _)) = wanted.files.iter().find(|(key, _)| lacks(key)) {
-            let fix = format!("create Secret {:?} in this namespace, with the key {key:?}", wanted.name);
-            return Err(Error::Secret(invalid(wanted.field, fix)));
-        }
+    if let Some(login) = spec.ranger_login() {
+        let place = ("spec.rangerAdmin.login.keytabSecret", login.keytab_secret.as_str(), KEYTAB_KEY);
+        values.push(file(secrets, place, |keytab| names::keytab_holds(keytab, &login.principal)).await?);
     }
-    let mut mac = Hmac::<Sha256>::new_from_slice(&cookie_secret(&secrets, cluster).await?)
-        .map_err(|_| Error::Random)?;
-    mac.update(values.join("\0").as_bytes());
-    Ok(hex::encode(&mac.finalize().into_bytes()[..8]))
+    if let Some(name) = &spec.trust_store_secret {
+        let problem =
+            "is not a JKS file, the only kind that Java reads with no password; use keytool -storetype JKS";
+        let is_jks = |store: &[u8]| store.starts_with(&JKS_MAGIC).then_some(()).ok_or(problem.to_owned());
+        values.push(file(secrets, ("spec.trustStoreSecret", name, TRUST_STORE_KEY), is_jks).await?);
+    }
+    check_certificates(secrets, cluster).await?;
+    Ok(values)
 }
 
-fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
+/// The front and the sidecar read a new one by themselves.
+async fn check_certificates(secrets: &Api<Secret>, cluster: &ValidatedCluster) -> Result<(), Error> {
+    if let Some(tls) = &cluster.spec.tls {
+        let [certificate, key] = TLS_KEYS.map(|key| ("spec.tls.secret", tls.secret.as_str(), key));
+        file(secrets, certificate, |pem| names::certificate_serves(pem, cluster.spec.hostnames())).await?;
+        file(secrets, key, |_| Ok(())).await?;
+    }
+    for wanted in build::postgres_access::tls_secrets(cluster) {
+        for (key, _) in wanted.files {
+            file(secrets, (wanted.field, wanted.name, key), |_| Ok(())).await?;
+        }
+    }
+    Ok(())
+}
+
+/// In hexadecimal, once `judge` has accepted it.
+async fn file(
+    secrets: &Api<Secret>,
+    (field, name, key): (&str, &str, &str),
+    judge: impl FnOnce(&[u8]) -> Result<(), String>,
+) -> Result<String, Error> {
+    let secret = secrets.get_opt(name).await?;
+    let contents = bytes(secret.as_ref(), field, name, key).map_err(Error::Secret)?;
+    judge(contents)
+        .map_err(|problem| Error::Secret(invalid(field, format!("{key} in Secret {name:?} {problem}"))))?;
+    Ok(hex::encode(contents))
+}
+
+pub fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
     secret.data.as_ref()?.get(key).map(|bytes| bytes.0.as_slice()).filter(|bytes| !bytes.is_empty())
 }
 
@@ -86,36 +119,10 @@ fn text(secret: Option<&Secret>, field: &str, name: &str, key: &str) -> Result<S
     }
 }
 
-/// Written without force, so that two operators cannot give the pods different ones.
-async fn cookie_secret(secrets: &Api<Secret>, cluster: &ValidatedCluster) -> Result<Vec<u8>, Error> {
-    let name = build::cookie_secret_name(cluster);
-    let live = secrets.get_opt(&name).await?;
-    if let Some(live) = &live {
-        ensure_ours(live, cluster)?;
-    }
-    if let Some(existing) = live.as_ref().and_then(|live| value(live, COOKIE_SECRET_KEY)) {
-        return Ok(existing.to_vec());
-    }
-    let mut random = [0; 32];
-    getrandom::fill(&mut random).map_err(|_| Error::Random)?;
-    // Hadoop reads the file as text.
-    let fresh = hex::encode(random).into_bytes();
-    let mut secret = Secret {
-        metadata: build::metadata(cluster, name.clone(), "cookie"),
-        data: Some([(COOKIE_SECRET_KEY.to_owned(), ByteString(fresh.clone()))].into()),
-        ..Default::default()
-    };
-    if let Some(emptied) = live {
-        secret.metadata.resource_version = emptied.metadata.resource_version;
-        secrets.replace(&name, &PostParams::default(), &secret).await?;
-    } else {
-        secrets.create(&PostParams::default(), &secret).await?;
-    }
-    Ok(fresh)
-}
-
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::ByteString;
+
     use super::*;
 
     #[test]

@@ -7,7 +7,8 @@ use crate::{
     build,
     conditions::{self, DEPENDENCIES_REACHABLE, RESTART_HELD_BACK},
     incidents,
-    observe::{ObservedPod, Rollout},
+    objects::Standing,
+    observe::ObservedPod,
     remediate::{Decision, Restraint, Situation, decide, within_window},
     validate::ValidatedCluster,
 };
@@ -37,13 +38,15 @@ pub fn next(
     generation: Option<i64>,
     old: &KmsClusterStatus,
     pods: &[ObservedPod],
-    rollout: &Rollout,
+    standing: &Standing,
     now: Timestamp,
 ) -> Next {
     let (policy, replicas) = (&cluster.policy, usize::try_from(cluster.spec.replicas).unwrap_or(0));
+    let rollout = &standing.rollout;
     let incidents = incidents::update(&old.incidents, pods, &policy.limits, now);
     let mut findings = conditions::readiness(replicas, pods, rollout);
     findings.extend(conditions::health(cluster, pods, &incidents));
+    findings.extend(conditions::notices(cluster, standing));
 
     let mut restarts = old.restarts.clone();
     restarts.retain(|restart| {
@@ -83,10 +86,13 @@ pub fn next(
 
     let set_aside =
         pods.iter().filter_map(ObservedPod::keys).flat_map(|keys| &keys.set_aside).map(|row| row.id).max();
+    let client_uri = standing.client_uri.clone().or_else(|| old.client_uri.clone());
     let status = KmsClusterStatus {
         conditions: conditions::stamp(findings, &old.conditions, generation, now),
         selector: Some(build::selector(&cluster.name)),
-        client_uri: Some(build::client_uri(cluster)),
+        client_properties: client_uri.as_deref().map(build::client_properties).unwrap_or_default(),
+        client_uri,
+        keystore_claim: standing.keystore_claim.clone().or_else(|| old.keystore_claim.clone()),
         master_key_fingerprint: pinned(cluster, old, pods),
         incidents,
         restarts,
@@ -130,6 +136,7 @@ mod tests {
     use super::*;
     use crate::{
         events,
+        observe::Rollout,
         test_support::{healthy, stuck_on, validated},
     };
 
@@ -140,7 +147,7 @@ mod tests {
             Some(1),
             old,
             pods,
-            &rollout,
+            &Standing { rollout, ..Default::default() },
             Timestamp::from_second(second).unwrap(),
         )
     }

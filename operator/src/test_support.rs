@@ -28,7 +28,10 @@ fn merge(into: &mut Value, change: Value) {
     match change {
         Value::Object(fields) if into.is_object() => {
             for (name, value) in fields {
-                merge(&mut into[name], value);
+                match (value, into.as_object_mut()) {
+                    (Value::Null, Some(fields)) => drop(fields.remove(&name)),
+                    (value, _) => merge(&mut into[name], value),
+                }
             }
         }
         value => *into = value,

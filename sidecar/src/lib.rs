@@ -11,5 +11,6 @@ pub mod metrics;
 pub mod postgres;
 pub mod process;
 pub mod relay;
+pub mod start_up;
 pub mod tokens;
 pub mod zookeeper;

@@ -14,6 +14,7 @@ servers=(busybox-static containerd containernetworking-plugins etcd-server prome
 # With the libraries that a minimal Debian lacks.
 middleboxes=(haproxy liblua5.3-0 libopentracing-c-wrapper0 libopentracing1 pgbouncer libc-ares2 libevent-2.1-7
   vde-wirefilter vdeplug libvdeplug2 libexecs0)
+directory=(slapd libargon2-1 libldap-2.5-0 libltdl7 libsasl2-2 libwrap0)
 # Debian's Prometheus brings promtool, but cannot discover pods. PostgreSQL brings MIT Kerberos, with its KDC.
 conda=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm=4 coredns
   postgresql=16 prometheus)
@@ -63,6 +64,7 @@ unpack() {
 }
 
 unpack_servers() { unpack "${servers[@]}"; }
+unpack_directory() { unpack "${directory[@]}"; }
 unpack_middleboxes() { unpack "${middleboxes[@]}"; }
 
 conda_create() {
@@ -92,12 +94,17 @@ build_relay_client() {
   "$tools/java8/bin/javac" -proc:none -Xlint:all,-path,-classfile -Werror -cp "*:$tools/client/lib/*" -d . "$java_sources"/relay/*.java
 }
 
+build_authorizer() {
+  "$tools/java8/bin/javac" -proc:none -Xlint:all,-path,-classfile -Werror -cp "$tools/ranger/lib/*" -d . "$java_sources"/authorizer/*.java
+}
+
 mkdir -p "$tools"
 exec 9>"$tools/lock"
 flock 9
 install_commands
 step debian "${servers[*]}" unpack_servers
 step middleboxes "${middleboxes[*]}" unpack_middleboxes
+step directory "${directory[*]}" unpack_directory
 step conda "${conda[*]}" install_conda
 step java8 8 install_java8
 for project in hadoop33 hadoop34; do
@@ -107,3 +114,4 @@ for project in ranger client; do
   step "$project" "$(cat "$java_sources/$project"/* | sha256sum)" build_java
 done
 step relay "$(cat "$java_sources"/relay/* "$tools/ranger.done" | sha256sum)" build_relay_client
+step authorizer "$(cat "$java_sources"/authorizer/* "$tools/ranger.done" | sha256sum)" build_authorizer

@@ -10,11 +10,12 @@ use std::{
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
 
-use crate::shell::{repository, target, tool};
+use crate::shell::{programs, repository, target, tool};
 
 pub const RANGER: &str = "localhost/ranger-kms:2.0.0";
 /// A stand-in that fails as Ranger 2.8 and 2.9 do.
 pub const LATER_RANGER: &str = "localhost/later-ranger:lab";
+pub const HADOOP: &str = "localhost/hadoop-kms:3.4.3";
 pub const PAUSE: &str = "localhost/pause:lab";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -22,9 +23,9 @@ pub fn directory() -> PathBuf {
     crate::sandbox::of_this_lane("images")
 }
 
-/// The operator, the sidecar, and Ranger KMS 2.0.0. Needs `cargo build --release`.
+/// The operator, the sidecar, and Ranger KMS 2.0.0.
 pub fn build() -> [PathBuf; 3] {
-    let built = |name: &str| target().join("release").join(name);
+    let built = |name: &str| programs().join(name);
     let operator = Image::default().program(&built("kms-operator"));
     let sidecar = Image::default().program(&built("kms-sidecar")).program(&built("kms-token-manager"));
     [
@@ -41,12 +42,33 @@ pub fn build_for_lab() {
     Image::default().program(&target().join("debug/later-ranger")).save(LATER_RANGER, &["later-ranger"]);
 }
 
+/// Hadoop KMS, with the example's entry point.
+pub fn hadoop() -> PathBuf {
+    let mut image = java();
+    image.add("opt/hadoop-kms", &repository().join("examples/hadoop-kms-image"));
+    image.add("opt/hadoop-kms/lib", &tool("hadoop34/lib"));
+    // Without its native library, Hadoop runs these to set and read a file's mode.
+    for program in ["chmod", "ls"] {
+        image.add(Path::new("usr/bin").join(program), &tool("debian/bin/busybox"));
+    }
+    image.save(
+        HADOOP,
+        &["busybox", "env", "JAVA_HOME=/opt/java", "busybox", "sh", "/opt/hadoop-kms/entrypoint.sh"],
+    )
+}
+
 fn ranger() -> Image {
-    let mut image = Image::default().program(&tool("debian/bin/busybox"));
-    image.add("opt/java", &tool("java8/jre"));
+    let mut image = java();
     image.add("opt/ranger/lib", &tool("ranger/lib"));
     image.add("opt/ranger/classes", &tool("ranger/classes"));
+    image.add("opt/ranger/classes", &tool("authorizer"));
     image.add("opt/ranger/entrypoint.sh", &repository().join("tests/scripts/ranger-entrypoint.sh"));
+    image
+}
+
+fn java() -> Image {
+    let mut image = Image::default().program(&tool("debian/bin/busybox"));
+    image.add("opt/java", &tool("java8/jre"));
     let loaded =
         ["java", "libjvm.so", "libnet.so", "libnio.so", "libzip.so", "libsunec.so", "libmanagement.so"];
     let native: Vec<_> =

@@ -13,7 +13,7 @@ use crate::{
 pub const REALM: &str = "EXAMPLE.COM";
 pub const PORT: u16 = 8888;
 
-/// Stopped when dropped. A sandbox can have one.
+/// Stopped when dropped. A sandbox can have one at a time, and each starts with no principals.
 pub struct Kdc {
     _daemon: Daemon,
 }
@@ -35,6 +35,7 @@ fn program(path: &str, arguments: &[&str]) -> Command {
 impl Kdc {
     pub fn start() -> Self {
         let home = sandbox::path("kdc").display().to_string();
+        let _ = std::fs::remove_dir_all(&home);
         write(
             "kdc/krb5.conf",
             format!(
@@ -54,9 +55,28 @@ impl Kdc {
     pub fn keytab(&self, name: &str, principals: &[&str]) -> String {
         let file = sandbox::path(&format!("kdc/{name}.keytab")).display().to_string();
         for principal in principals {
-            program("conda/sbin/kadmin.local", &["addprinc", "-randkey", principal]).output_text();
-            program("conda/sbin/kadmin.local", &["ktadd", "-k", &file, principal]).output_text();
+            // It may exist already.
+            let _ = program("conda/sbin/kadmin.local", &["addprinc", "-randkey", principal]).attempt("");
+            program("conda/sbin/kadmin.local", &["ktadd", "-norandkey", "-k", &file, principal])
+                .output_text();
         }
+        file
+    }
+
+    /// Adds the principal, or moves it to its next key version.
+    pub fn set_password(&self, principal: &str, password: &str) {
+        let run = |verb| program("conda/sbin/kadmin.local", &[verb, "-pw", password, principal]).attempt("");
+        run("addprinc").or_else(|_| run("cpw")).expect("the KDC takes the password");
+    }
+
+    /// The path of a keytab with a key version for each password, made without the KDC's knowledge.
+    pub fn keytab_from_passwords(&self, principal: &str, passwords: &[&str]) -> String {
+        let file = sandbox::path(&format!("kdc/{}.keytab", fastrand::u64(..))).display().to_string();
+        let add = |(password, version)| {
+            format!("addent -password -p {principal} -k {version} -e aes256-cts-hmac-sha1-96\n{password}\n")
+        };
+        let script: String = passwords.iter().zip(1..).map(add).chain([format!("wkt {file}\n")]).collect();
+        program("conda/bin/ktutil", &[]).attempt(&script).expect("ktutil writes it");
         file
     }
 
@@ -88,6 +108,15 @@ impl Certificate {
             Ok::<_, rcgen::Error>(Self { authority: root.pem(), chain, key: key.serialize_pem() })
         };
         make().expect("a certificate")
+    }
+
+    /// The path of a JKS file with its authority.
+    pub fn trust_store(&self) -> String {
+        let file = sandbox::path(&format!("trusted-{}.jks", fastrand::u64(..))).display().to_string();
+        command(tool("java8/bin/keytool"), &["-importcert", "-noprompt", "-storepass", "changeit"])
+            .args(["-keystore", &file, "-file", &self.authority_file()])
+            .output_text();
+        file
     }
 
     pub fn authority_file(&self) -> String {

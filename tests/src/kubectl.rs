@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
 
 use crate::{
@@ -41,6 +42,11 @@ pub fn secret(name: &str, entries: &[(&str, &str)]) {
     let data: serde_json::Map<_, _> =
         entries.iter().map(|&(key, value)| (key.to_owned(), value.into())).collect();
     apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}));
+}
+
+pub fn secret_from_file(name: &str, key: &str, file: &str) {
+    let data = json!({key: BASE64_STANDARD.encode(std::fs::read(file).expect("a file of the lab's"))});
+    apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}));
 }
 
 /// The audit log's record of every write that the operator has sent.

@@ -5,6 +5,7 @@
 
 pub mod cluster;
 pub mod curl;
+pub mod directory;
 pub mod firewall;
 pub mod hadoop;
 pub mod images;
@@ -12,10 +13,12 @@ pub mod kdc;
 pub mod kms;
 pub mod kubectl;
 pub mod ledger;
-mod node;
+pub mod node;
+pub mod outside;
 pub mod pod;
 pub mod postgres;
 pub mod prometheus;
+pub mod ranger_admin;
 pub mod relay;
 pub mod sandbox;
 pub mod shell;
@@ -23,6 +26,7 @@ pub mod standalone;
 pub mod token_load;
 pub mod tripwire;
 pub mod unguarded;
+pub mod volume;
 pub mod wait;
 pub mod zookeeper;
 

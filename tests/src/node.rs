@@ -13,7 +13,8 @@ use crate::{
     wait,
 };
 
-const NODE: &str = "10.77.0.1";
+/// The address at which pods reach the node.
+pub const NODE: &str = "10.77.0.1";
 const SERVICES: &str = "10.78.0.0/24";
 
 pub fn make_network() {

@@ -25,6 +25,11 @@ pub fn target() -> PathBuf {
     profile.and_then(Path::parent).expect("run the lab with cargo").to_owned()
 }
 
+/// The product's programs. Tests set `KMS_LAB_PROFILE` to `debug`, which saves them a second build.
+pub fn programs() -> PathBuf {
+    target().join(std::env::var_os("KMS_LAB_PROFILE").unwrap_or("release".into()))
+}
+
 /// Under the directory that `tests/scripts/install.sh` fills.
 pub fn tool(path: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("KMS_LAB_TOOLS").unwrap_or("/var/cache/kms-operator-lab".into()))
@@ -32,8 +37,7 @@ pub fn tool(path: &str) -> PathBuf {
 }
 
 pub fn search_path() -> String {
-    let own = [target().join("release"), tool("conda/bin"), tool("debian/usr/bin")]
-        .map(|dir| dir.display().to_string());
+    let own = [programs(), tool("conda/bin"), tool("debian/usr/bin")].map(|dir| dir.display().to_string());
     format!("/usr/sbin:/sbin:{}:/usr/bin:/bin", own.join(":"))
 }
 

@@ -120,6 +120,7 @@ impl Server {
                 ("org.apache.hadoop.crypto.key.kms.server.KMSWebServer", format!("jceks://file@{home}/keys"))
             }
         };
+        let provider = site.get("hadoop.kms.key.provider.uri", &|_| None).unwrap_or(provider);
         site.set("hadoop.kms.key.provider.uri", provider);
         site.set("hadoop.kms.http.port", port.to_string());
         site.set("hadoop.http.temp.dir", format!("{home}/temp"));

@@ -42,10 +42,10 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A set of KMS replicas that share one database.
+        description: A set of KMS replicas that share their keys.
         properties:
           spec:
-            description: A set of KMS replicas that share one database.
+            description: A set of KMS replicas that share their keys.
             properties:
               acls:
                 default:
@@ -70,6 +70,7 @@ spec:
                     getMetadata: null
                     rollover: null
                     setKeyMaterial: null
+                  whitelist: null
                 description: Who may do what. By default nobody may use a key.
                 properties:
                   blacklist:
@@ -259,13 +260,119 @@ spec:
                         nullable: true
                         type: array
                     type: object
+                  whitelist:
+                    description: Who may use every key, whatever its own entry says.
+                    nullable: true
+                    properties:
+                      decryptEek:
+                        description: Decrypt data keys, as every reader and writer of a file does.
+                        items:
+                          type: string
+                        type: array
+                      generateEek:
+                        description: Generate encrypted data keys, as the NameNode does.
+                        items:
+                          type: string
+                        type: array
+                      management:
+                        description: Create, roll and delete.
+                        items:
+                          type: string
+                        type: array
+                      read:
+                        description: Read the key's metadata and, unless operations.get forbids it, its material.
+                        items:
+                          type: string
+                        type: array
+                    type: object
+                type: object
+              audit:
+                description: Where audit records are kept, besides the front's log.
+                nullable: true
+                properties:
+                  claimName:
+                    description: |-
+                      A PersistentVolumeClaim that every pod can mount. The front keeps a copy of its audit lines
+                      there, in a file for each pod and day.
+                    nullable: true
+                    type: string
+                  solrUrls:
+                    description: |-
+                      Where Ranger's own audit goes, such as https://solr.example.com:8983/solr/ranger_audits.
+                      Needs spec.rangerAdmin.
+                    items:
+                      type: string
+                    maxItems: 8
+                    type: array
+                type: object
+              disruptionBudget:
+                description: Lets a drain take one pod at a time.
+                nullable: true
+                properties:
+                  enabled:
+                    description: Default true. The operator also leaves it out if a budget of yours selects the pods.
+                    nullable: true
+                    type: boolean
+                  patience:
+                    description: How long a drain waits for a replacement pod that fits on no node. Default 10m.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(ms|s|m|h))+$
+                    type: string
                 type: object
               flavor:
                 default: Ranger
                 description: Which KMS the image holds.
                 enum:
                 - Ranger
+                - Hadoop
                 type: string
+              groups:
+                description: Where users' groups come from. Without it nobody has any.
+                nullable: true
+                properties:
+                  ldap:
+                    description: |-
+                      Looks groups up in a directory. Hadoop's default filters suit Active Directory; change them in
+                      spec.properties.
+                    nullable: true
+                    properties:
+                      base:
+                        description: Where to search, such as dc=example,dc=com.
+                        type: string
+                      bindPasswordSecret:
+                        description: A Secret with the key `password`.
+                        nullable: true
+                        type: string
+                      bindUser:
+                        description: The distinguished name to bind as.
+                        nullable: true
+                        type: string
+                      urls:
+                        description: Each server, such as ldaps://ldap.example.com:636.
+                        items:
+                          type: string
+                        maxItems: 8
+                        minItems: 1
+                        type: array
+                    required:
+                    - base
+                    - urls
+                    type: object
+                    x-kubernetes-validations:
+                    - message: set both bindUser and bindPasswordSecret, or neither for an anonymous bind
+                      rule: has(self.bindUser) == has(self.bindPasswordSecret)
+                  users:
+                    additionalProperties:
+                      items:
+                        type: string
+                      type: array
+                    description: The groups of each user, by short name. A user listed here is not looked up in LDAP.
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: 'say where groups come from: set users, ldap or both'
+                  rule: has(self.users) || has(self.ldap)
               image:
                 description: A KMS image that meets the image contract.
                 pattern: ^\S+$
@@ -282,12 +389,18 @@ spec:
                   - name
                   type: object
                 type: array
+              jvmOptions:
+                description: More options for the JVM, one to an entry. Agents, debuggers and JMX are refused.
+                items:
+                  type: string
+                maxItems: 64
+                type: array
               kerberos:
                 description: Authenticates clients. Without it a client is whoever it says it is.
                 nullable: true
                 properties:
                   kdcs:
-                    description: The realm's KDCs, as HOST:PORT. Needed only to log in to ZooKeeper.
+                    description: The realm's KDCs, as HOST:PORT. Needed only to log in to ZooKeeper or Ranger Admin.
                     items:
                       type: string
                     maxItems: 8
@@ -308,13 +421,37 @@ spec:
                 - keytabSecret
                 - realm
                 type: object
+              keystore:
+                description: Where the Hadoop flavor stores its keys.
+                nullable: true
+                properties:
+                  claimName:
+                    description: |-
+                      Your own PersistentVolumeClaim, with the access mode ReadWriteOncePod. By default the operator
+                      makes NAME-keystore, and never deletes it.
+                    maxLength: 253
+                    nullable: true
+                    type: string
+                  size:
+                    description: For the claim that the operator makes. Default 1Gi.
+                    nullable: true
+                    pattern: ^[1-9][0-9]*(Mi|Gi|M|G)$
+                    type: string
+                  storageClassName:
+                    description: For the claim that the operator makes. Its driver must support ReadWriteOncePod.
+                    nullable: true
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: storageClassName and size are for a claim that the operator makes; remove them, or claimName
+                  rule: '!has(self.claimName) || !has(self.storageClassName) && !has(self.size)'
               masterKeyFingerprint:
                 description: Accepts a database whose master key is not the one in `status.masterKeyFingerprint`.
                 nullable: true
                 pattern: ^[0-9a-f]{32}$
                 type: string
               masterKeySecret:
-                description: A Secret whose key `password` protects the master key. Without it no key can be recovered.
+                description: A Secret whose key `password` protects Ranger's master key, or Hadoop's keystore. Without it no key can be recovered.
                 type: string
               network:
                 default:
@@ -382,8 +519,199 @@ spec:
                     pattern: ^([0-9]+(ms|s|m|h))+$
                     type: string
                 type: object
+              networkPolicy:
+                description: Makes a NetworkPolicy that shuts out everyone else.
+                nullable: true
+                properties:
+                  clients:
+                    description: Who may reach the KMS's port. Default everyone; an empty list means nobody.
+                    items:
+                      description: NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain combinations of fields are allowed
+                      properties:
+                        ipBlock:
+                          description: ipBlock defines policy on a particular IPBlock. If this field is set then neither of the other fields can be.
+                          properties:
+                            cidr:
+                              description: cidr is a string representing the IPBlock Valid examples are "192.168.1.0/24" or "2001:db8::/64"
+                              type: string
+                            except:
+                              description: except is a slice of CIDRs that should not be included within an IPBlock Valid examples are "192.168.1.0/24" or "2001:db8::/64" Except values will be rejected if they are outside the cidr range
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - cidr
+                          type: object
+                        namespaceSelector:
+                          description: |-
+                            namespaceSelector selects namespaces using cluster-scoped labels. This field follows standard label selector semantics; if present but empty, it selects all namespaces.
+
+                            If podSelector is also set, then the NetworkPolicyPeer as a whole selects the pods matching podSelector in the namespaces selected by namespaceSelector. Otherwise it selects all pods in the namespaces selected by namespaceSelector.
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                              items:
+                                description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                        podSelector:
+                          description: |-
+                            podSelector is a label selector which selects pods. This field follows standard label selector semantics; if present but empty, it selects all pods.
+
+                            If namespaceSelector is also set, then the NetworkPolicyPeer as a whole selects the pods matching podSelector in the Namespaces selected by NamespaceSelector. Otherwise it selects the pods matching podSelector in the policy's own namespace.
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                              items:
+                                description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                      type: object
+                    nullable: true
+                    type: array
+                  monitors:
+                    description: Who may reach the admin ports besides the operator, such as Prometheus. Default nobody.
+                    items:
+                      description: NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain combinations of fields are allowed
+                      properties:
+                        ipBlock:
+                          description: ipBlock defines policy on a particular IPBlock. If this field is set then neither of the other fields can be.
+                          properties:
+                            cidr:
+                              description: cidr is a string representing the IPBlock Valid examples are "192.168.1.0/24" or "2001:db8::/64"
+                              type: string
+                            except:
+                              description: except is a slice of CIDRs that should not be included within an IPBlock Valid examples are "192.168.1.0/24" or "2001:db8::/64" Except values will be rejected if they are outside the cidr range
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - cidr
+                          type: object
+                        namespaceSelector:
+                          description: |-
+                            namespaceSelector selects namespaces using cluster-scoped labels. This field follows standard label selector semantics; if present but empty, it selects all namespaces.
+
+                            If podSelector is also set, then the NetworkPolicyPeer as a whole selects the pods matching podSelector in the namespaces selected by namespaceSelector. Otherwise it selects all pods in the namespaces selected by namespaceSelector.
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                              items:
+                                description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                        podSelector:
+                          description: |-
+                            podSelector is a label selector which selects pods. This field follows standard label selector semantics; if present but empty, it selects all pods.
+
+                            If namespaceSelector is also set, then the NetworkPolicyPeer as a whole selects the pods matching podSelector in the Namespaces selected by NamespaceSelector. Otherwise it selects the pods matching podSelector in the policy's own namespace.
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                              items:
+                                description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                      type: object
+                    type: array
+                type: object
+              paused:
+                description: The operator changes no object and evicts no pod. It still reports status.
+                nullable: true
+                type: boolean
+              podTemplate:
+                description: |-
+                  A partial pod template, merged into the operator's as `kubectl patch` would. What would bypass
+                  the relay or expose the JVM is refused.
+                nullable: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               postgres:
-                description: Where the keys are stored.
+                description: Where the Ranger flavor stores its keys.
                 properties:
                   credentialsSecret:
                     description: A Secret with the keys `username` and `password`.
@@ -450,9 +778,23 @@ spec:
                 - database
                 - hosts
                 type: object
+              properties:
+                additionalProperties:
+                  additionalProperties:
+                    type: string
+                  type: object
+                description: |-
+                  More Hadoop properties, by file name, such as kms-site.xml. Those that would bypass the relay,
+                  expose the JVM or contradict another field are refused.
+                type: object
               proxyUsers:
                 additionalProperties:
                   properties:
+                    groups:
+                      description: The groups whose members it may act for. Needs spec.groups.
+                      items:
+                        type: string
+                      type: array
                     hosts:
                       description: From which addresses or ranges, as the pod sees them, or `*` alone.
                       items:
@@ -463,17 +805,56 @@ spec:
                       description: Whom it may act for, or `*` alone.
                       items:
                         type: string
-                      minItems: 1
                       type: array
                   required:
                   - hosts
-                  - users
                   type: object
+                  x-kubernetes-validations:
+                  - message: list whom it may act for, in users or groups
+                    rule: has(self.users) && size(self.users) > 0 || has(self.groups) && size(self.groups) > 0
                 description: Users who may act for others with `doAs`, by short name.
+                type: object
+              rangerAdmin:
+                description: Takes policies from Ranger Admin, in place of every ACL but the blacklist.
+                nullable: true
+                properties:
+                  login:
+                    description: Logs in to Ranger Admin, and to Solr, with Kerberos.
+                    nullable: true
+                    properties:
+                      keytabSecret:
+                        description: A Secret whose key `keytab` holds `principal`.
+                        type: string
+                      principal:
+                        description: Such as rangerkms/kms.example.com@EXAMPLE.COM.
+                        type: string
+                    required:
+                    - keytabSecret
+                    - principal
+                    type: object
+                  pollInterval:
+                    description: How often policies are fetched. Default 30s.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(ms|s|m|h))+$
+                    type: string
+                  service:
+                    description: The name of the KMS service in Ranger Admin.
+                    type: string
+                  urls:
+                    description: Each Ranger Admin, such as https://ranger.example.com:6182.
+                    items:
+                      type: string
+                    maxItems: 8
+                    minItems: 1
+                    type: array
+                required:
+                - service
+                - urls
                 type: object
               replicas:
                 default: 2
-                description: The number of pods.
+                description: The number of pods. The Hadoop flavor allows one at most.
                 format: int32
                 maximum: 64.0
                 minimum: 0.0
@@ -515,6 +896,94 @@ spec:
                     description: 'Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/'
                     type: object
                 type: object
+              service:
+                description: How clients reach the pods. By default, from inside Kubernetes only.
+                nullable: true
+                properties:
+                  annotations:
+                    additionalProperties:
+                      type: string
+                    description: For the Service.
+                    type: object
+                  clientPort:
+                    description: The port that clients dial at `hostnames`, if something in between changes it.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  deregistrationDelay:
+                    description: |-
+                      How long a stopping pod goes on serving while a load balancer forgets its node. Default 20s for
+                      a LoadBalancer with the Local policy, and otherwise none.
+                    maxLength: 32
+                    nullable: true
+                    pattern: ^([0-9]+(ms|s|m|h))+$
+                    type: string
+                  externalTrafficPolicy:
+                    description: Local, the default, preserves clients' addresses; then only a node with a ready pod answers.
+                    enum:
+                    - Local
+                    - Cluster
+                    - null
+                    nullable: true
+                    type: string
+                  hostnames:
+                    description: |-
+                      The names that clients outside Kubernetes dial. You point DNS at the Service; the keytab and
+                      the certificate must cover each.
+                    items:
+                      type: string
+                    maxItems: 16
+                    type: array
+                  labels:
+                    additionalProperties:
+                      type: string
+                    description: For the Service.
+                    type: object
+                  loadBalancerClass:
+                    description: Picks a load balancer other than the default.
+                    nullable: true
+                    type: string
+                  loadBalancerSourceRanges:
+                    description: The address ranges that the load balancer admits. Default all.
+                    items:
+                      type: string
+                    type: array
+                  nodePort:
+                    description: The port on each node. By default Kubernetes picks one.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  port:
+                    description: The Service's port. Default 9600.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
+                  type:
+                    default: ClusterIP
+                    description: The kind of Service.
+                    enum:
+                    - ClusterIP
+                    - NodePort
+                    - LoadBalancer
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .nodePort
+                  message: a ClusterIP Service has no node port; remove it, or set type to NodePort or LoadBalancer
+                  rule: '!has(self.nodePort) || self.type != ''ClusterIP'''
+                - message: loadBalancerClass and loadBalancerSourceRanges need type LoadBalancer
+                  rule: self.type == 'LoadBalancer' || !has(self.loadBalancerClass) && !has(self.loadBalancerSourceRanges)
+              sidecarImage:
+                description: Pins the image of the sidecar and the front. Default the operator's.
+                nullable: true
+                pattern: ^\S+$
+                type: string
               slo:
                 default:
                   action: Alert
@@ -627,6 +1096,10 @@ spec:
                     pattern: ^([0-9]+(ms|s|m|h))+$
                     type: string
                 type: object
+              trustStoreSecret:
+                description: A Secret whose key `truststore.jks` has the authorities of Ranger Admin, Solr and LDAP.
+                nullable: true
+                type: string
               zookeeper:
                 description: Where replicas share delegation tokens. Without it a token works only on the pod that issued it.
                 nullable: true
@@ -672,13 +1145,44 @@ spec:
             required:
             - image
             - masterKeySecret
-            - postgres
             type: object
+            x-kubernetes-validations:
+            - fieldPath: .flavor
+              message: the flavors store keys differently, so this cannot change; make another KmsCluster
+              rule: self.flavor == oldSelf.flavor
+            - fieldPath: .postgres
+              message: Ranger KMS keeps its keys in PostgreSQL; set hosts, database and credentialsSecret
+              rule: self.flavor != 'Ranger' || has(self.postgres)
+            - fieldPath: .keystore
+              message: this is for the Hadoop flavor; remove it
+              rule: self.flavor != 'Ranger' || !has(self.keystore)
+            - message: postgres, rangerAdmin and masterKeyFingerprint are for the Ranger flavor; remove them
+              rule: self.flavor != 'Hadoop' || !has(self.postgres) && !has(self.rangerAdmin) && !has(self.masterKeyFingerprint)
+            - fieldPath: .replicas
+              message: replicas of Hadoop KMS would overwrite each other's keystore; set it to 1
+              rule: self.flavor != 'Hadoop' || self.replicas <= 1
+            - fieldPath: .keystore
+              message: the keys are on the claim, so claimName cannot change; make another KmsCluster
+              rule: '(has(self.keystore) && has(self.keystore.claimName) ? self.keystore.claimName : '''') == (has(oldSelf.keystore) && has(oldSelf.keystore.claimName) ? oldSelf.keystore.claimName : '''')'
+            - fieldPath: .tls
+              message: the front ends TLS; remove this, or set spec.tokens.mode to Front
+              rule: '!has(self.tls) || self.tokens.mode == ''Front'''
+            - fieldPath: .zookeeper.sasl
+              message: it logs in with Kerberos; set spec.kerberos, with its kdcs
+              rule: '!has(self.zookeeper) || !has(self.zookeeper.sasl) || has(self.kerberos) && has(self.kerberos.kdcs)'
+            - fieldPath: .audit.solrUrls
+              message: Ranger's plugin sends this audit; set spec.rangerAdmin
+              rule: '!has(self.audit) || !has(self.audit.solrUrls) || has(self.rangerAdmin)'
           status:
             nullable: true
             properties:
+              clientProperties:
+                additionalProperties:
+                  type: string
+                description: The properties to put in clients' core-site.xml.
+                type: object
               clientUri:
-                description: For hadoop.security.key.provider.path, inside the Kubernetes cluster.
+                description: 'For hadoop.security.key.provider.path: at spec.service.hostnames, or else inside Kubernetes.'
                 nullable: true
                 type: string
               conditions:
@@ -770,6 +1274,10 @@ spec:
                   - pod
                   type: object
                 type: array
+              keystoreClaim:
+                description: The claim that holds the Hadoop flavor's keys. If it goes missing, no empty one is made.
+                nullable: true
+                type: string
               latestSetAside:
                 description: The newest row of kms_operator_set_aside that has had its Event.
                 format: int64

@@ -39,6 +39,9 @@ pub struct ClientService {
     pub client_port: Option<i32>,
     /// Local, the default, preserves clients' addresses; then only a node with a ready pod answers.
     pub external_traffic_policy: Option<TrafficPolicy>,
+    /// How long a stopping pod goes on serving while a load balancer forgets its node. Default 20s for
+    /// a LoadBalancer with the Local policy, and otherwise none.
+    pub deregistration_delay: Option<super::DurationText>,
     /// Picks a load balancer other than the default.
     pub load_balancer_class: Option<String>,
     /// The address ranges that the load balancer admits. Default all.

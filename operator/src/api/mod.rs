@@ -185,7 +185,26 @@ pub enum Flavor {
     Hadoop,
 }
 
+/// A new value of this annotation on a KmsCluster rolls its pods.
+pub const RESTART_ANNOTATION: &str = "kms-operator.dev/restart";
+
 impl KmsClusterSpec {
+    pub fn is_fronted(&self) -> bool {
+        self.tokens.mode == TokenMode::Front
+    }
+
+    pub fn hostnames(&self) -> &[String] {
+        self.service.as_ref().map_or(&[], |service| &service.hostnames)
+    }
+
+    pub fn ranger_login(&self) -> Option<&KerberosLogin> {
+        self.ranger_admin.as_ref()?.login.as_ref()
+    }
+
+    pub fn ldap(&self) -> Option<&Ldap> {
+        self.groups.as_ref()?.ldap.as_ref()
+    }
+
     pub fn zookeeper_sasl(&self) -> Option<&ZooKeeperSasl> {
         self.zookeeper.as_ref()?.sasl.as_ref()
     }

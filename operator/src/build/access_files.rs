@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 
 use kms_common::{config::property, hadoop_xml::Configuration};
 
-use crate::{api::TokenMode, validate::ValidatedCluster};
+use crate::validate::ValidatedCluster;
 
 pub const FRONT_SITE: &str = "front-site.xml";
 pub const KRB5_CONF: &str = "krb5.conf";
@@ -22,7 +22,7 @@ pub enum Reader {
 /// `servers` is ZooKeeper's connection string.
 pub fn add_settings(site: &mut Configuration, cluster: &ValidatedCluster, reader: Reader, servers: &str) {
     let (spec, times) = (&cluster.spec, &cluster.token_times);
-    let faces_clients = reader == Reader::Front || spec.tokens.mode == TokenMode::Jvm;
+    let faces_clients = reader == Reader::Front || !spec.is_fronted();
     let mut set = |name: &str, value: &str| site.set(format!("{AUTHENTICATION}.{name}"), value);
     set("delegation-token.renew-interval.sec", &times.renew_interval.as_secs().to_string());
     set("delegation-token.max-lifetime.sec", &times.max_lifetime.as_secs().to_string());
@@ -52,7 +52,11 @@ pub fn add_settings(site: &mut Configuration, cluster: &ValidatedCluster, reader
     }
     for (name, allowed) in &spec.proxy_users {
         let hosts = if faces_clients { allowed.hosts.join(",") } else { "127.0.0.1".to_owned() };
-        site.set(format!("hadoop.kms.proxyuser.{name}.users"), allowed.users.join(","));
+        for (list, names) in [("users", &allowed.users), ("groups", &allowed.groups)] {
+            if !names.is_empty() {
+                site.set(format!("hadoop.kms.proxyuser.{name}.{list}"), names.join(","));
+            }
+        }
         site.set(format!("hadoop.kms.proxyuser.{name}.hosts"), hosts);
     }
 }
@@ -65,7 +69,7 @@ pub fn with_name_rules(mut core_site: Configuration, cluster: &ValidatedCluster)
     core_site
 }
 
-fn name_rules(cluster: &ValidatedCluster) -> Option<String> {
+pub fn name_rules(cluster: &ValidatedCluster) -> Option<String> {
     let rules = &cluster.spec.kerberos.as_ref()?.name_rules;
     Some(if rules.is_empty() { "DEFAULT".to_owned() } else { rules.join("\n") })
 }

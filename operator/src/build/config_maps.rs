@@ -11,11 +11,14 @@ use crate::validate::ValidatedCluster;
 
 /// Immutable and named by its content, so that a bad edit never reaches a running pod.
 pub fn configuration(cluster: &ValidatedCluster) -> ConfigMap {
-    let files = site_files::all(cluster).map(|(name, site)| (name.to_owned(), site.to_xml()));
-    let mut data = BTreeMap::from(files);
+    let files = site_files::all(cluster).into_iter();
+    let mut data: BTreeMap<_, _> = files.map(|(name, site)| (name.to_owned(), site.to_xml())).collect();
     data.extend(super::access_files::krb5_conf(cluster));
+    let context = cluster.pod_override.spec.as_ref().and_then(|pod| pod.security_context.as_ref());
+    let user = context.and_then(|context| context.run_as_user).unwrap_or(USER_ID);
+    let group = context.and_then(|context| context.run_as_group).unwrap_or(USER_ID);
     // Hadoop exits under a uid that has no name.
-    data.insert("passwd".to_owned(), format!("kms:x:{USER_ID}:{USER_ID}::/tmp:/sbin/nologin\n"));
+    data.insert("passwd".to_owned(), format!("kms:x:{user}:{group}::/tmp:/sbin/nologin\n"));
     data.insert(HOSTS_FILE.0.to_owned(), HOSTS_FILE.1.to_owned());
     let digest = data.values().fold(Sha256::new(), Sha256::chain_update).finalize();
     ConfigMap {

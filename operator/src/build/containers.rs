@@ -1,24 +1,29 @@
-//! The pod's four containers.
+//! The pod's own containers.
 
 use k8s_openapi::{
     api::core::v1::{
-        Capabilities, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction, ObjectFieldSelector,
-        Probe, ResourceRequirements, SecretKeySelector, SecurityContext, VolumeMount,
+        Capabilities, Container, ContainerPort, EnvVar, EnvVarSource, HTTPGetAction, Lifecycle,
+        LifecycleHandler, ObjectFieldSelector, PodSpec, Probe, ResourceRequirements, SecretKeySelector,
+        SecurityContext, SleepAction, VolumeMount,
     },
     apimachinery::pkg::{api::resource::Quantity, util::intstr::IntOrString},
 };
 use kms_common::config::{CONF_DIR, FRONT_ADMIN_PORT, FRONT_PORT, JVM_PORT, SECRETS_DIR, SIDECAR_ADMIN_PORT};
 
 use super::{
-    FIRST_POSTGRES_PORT, postgres_access, relay_addresses,
+    FIRST_POSTGRES_PORT,
+    pod_edits::{add_flag, container_mut},
+    postgres_access, relay_addresses,
     site_files::{DB_PASSWORD_VARIABLE, DB_USER_VARIABLE, MASTER_PASSWORD_VARIABLE},
     zookeeper_names,
 };
-use crate::validate::ValidatedCluster;
+use crate::{api::Flavor, validate::ValidatedCluster};
 
 pub const KMS_CONTAINER: &str = "kms";
 pub const FRONT_CONTAINER: &str = "kms-token-manager";
 pub const PREPARE_CONTAINER: &str = "prepare-database";
+pub const SIDECAR_CONTAINER: &str = "kms-sidecar";
+pub const OWN_CONTAINERS: [&str; 4] = [SIDECAR_CONTAINER, PREPARE_CONTAINER, KMS_CONTAINER, FRONT_CONTAINER];
 pub const USER_ID: i64 = 10_001;
 
 const STATE_DIR: &str = "/etc/kms/state";
@@ -61,9 +66,20 @@ pub fn sidecar(cluster: &ValidatedCluster, image: &str) -> Container {
         startup_probe: Some(probe("/livez", SIDECAR_ADMIN_PORT, 1, 60)),
         liveness_probe: Some(probe("/livez", SIDECAR_ADMIN_PORT, 5, 3)),
         resources: Some(resources("50m", "32Mi", "128Mi")),
-        ..container("kms-sidecar", image)
+        ..container(SIDECAR_CONTAINER, image)
     };
-    postgres_access::equip(relay, cluster, database_login(cluster))
+    match cluster.spec.flavor {
+        Flavor::Ranger => postgres_access::equip(relay, cluster, database_login(cluster)),
+        Flavor::Hadoop => relay,
+    }
+}
+
+/// Has the sidecar keep the pod unready until what `flag` names has happened.
+pub fn await_in_sidecar(pod: &mut PodSpec, flag: String) {
+    add_flag(pod, SIDECAR_CONTAINER, flag);
+    if let Some(sidecar) = container_mut(pod, SIDECAR_CONTAINER) {
+        sidecar.readiness_probe = Some(probe("/readyz", SIDECAR_ADMIN_PORT, 1, 3));
+    }
 }
 
 pub fn prepare_database(cluster: &ValidatedCluster, image: &str) -> Container {
@@ -95,19 +111,19 @@ pub fn prepare_database(cluster: &ValidatedCluster, image: &str) -> Container {
 
 /// A native sidecar too: the JVM does not drain on SIGTERM, so it must outlive the front.
 pub fn kms(cluster: &ValidatedCluster) -> Container {
-    let mut options = vec![
-        "-XX:MaxRAMPercentage=60.0",
-        "-XX:+ExitOnOutOfMemoryError",
+    let mut options = vec!["-XX:MaxRAMPercentage=60.0", "-XX:+ExitOnOutOfMemoryError"];
+    if cluster.spec.flavor == Flavor::Ranger {
         // A burst would otherwise leave up to 32 idle connections, each to be found dead in turn.
-        "-Declipselink.connection-pool.default.initial=1",
-        "-Declipselink.connection-pool.default.min=1",
-    ];
+        options.extend([
+            "-Declipselink.connection-pool.default.initial=1",
+            "-Declipselink.connection-pool.default.min=1",
+        ]);
+    }
     if samples_threads(cluster) {
         // With streaming, newer JVMs stay paused until the whole dump has been read.
         options.extend(["-XX:+StartAttachListener", "-Djdk.attach.vm.streaming=false"]);
     }
-    let java_options =
-        EnvVar { name: "JAVA_OPTS".to_owned(), value: Some(options.join(" ")), value_from: None };
+    let java_options = literal("JAVA_OPTS", options.join(" "));
     let passwd = VolumeMount { sub_path: Some("passwd".to_owned()), ..mount("conf", "/etc/passwd") };
     Container {
         restart_policy: Some("Always".to_owned()),
@@ -136,22 +152,28 @@ pub fn token_manager(cluster: &ValidatedCluster, image: &str) -> Container {
     let uid =
         ObjectFieldSelector { field_path: "metadata.uid".to_owned(), api_version: Some("v1".to_owned()) };
     let pod_uid = variable("POD_UID", EnvVarSource { field_ref: Some(uid), ..Default::default() });
-    Container {
-        command: Some(vec![
-            "kms-token-manager".to_owned(),
-            format!("--listen=[::]:{FRONT_PORT}"),
-            format!("--admin=[::]:{FRONT_ADMIN_PORT}"),
-            format!("--upstream=http://127.0.0.1:{JVM_PORT}"),
-            "--require-loopback".to_owned(),
-            "--drain=5s".to_owned(),
-            format!("--kms-site={CONF_DIR}/{}", super::access_files::FRONT_SITE),
+    let mut command = vec![
+        "kms-token-manager".to_owned(),
+        format!("--listen=[::]:{FRONT_PORT}"),
+        format!("--admin=[::]:{FRONT_ADMIN_PORT}"),
+        format!("--upstream=http://127.0.0.1:{JVM_PORT}"),
+        "--require-loopback".to_owned(),
+        "--drain=5s".to_owned(),
+        format!("--kms-site={CONF_DIR}/{}", super::access_files::FRONT_SITE),
+        format!("--control-socket={CONTROL_DIR}/control"),
+        format!("--state-dir={STATE_DIR}"),
+    ];
+    if cluster.spec.flavor == Flavor::Ranger {
+        command.extend([
             format!("--dbks-site={CONF_DIR}/dbks-site.xml"),
-            format!("--control-socket={CONTROL_DIR}/control"),
-            format!("--state-dir={STATE_DIR}"),
             "--replica-id=$(POD_UID)".to_owned(),
             format!("--cluster-id={}", cluster.owner.uid),
             format!("--write-timeout={}ms", cluster.write_timeout.as_millis()),
-        ]),
+        ]);
+    }
+    Container {
+        command: Some(command),
+        lifecycle: sleep_before_stop(cluster.deregistration_delay.as_secs()),
         env: Some([database_login(cluster), vec![pod_uid]].concat()),
         ports: Some(vec![port("kms", FRONT_PORT), port("front-admin", FRONT_ADMIN_PORT)]),
         volume_mounts: Some(vec![
@@ -185,7 +207,19 @@ fn container(name: &str, image: &str) -> Container {
     }
 }
 
+/// The pod stays ready meanwhile, so its node goes on passing requests to it.
+pub fn sleep_before_stop(seconds: u64) -> Option<Lifecycle> {
+    let sleep = LifecycleHandler {
+        sleep: Some(SleepAction { seconds: seconds.cast_signed() }),
+        ..Default::default()
+    };
+    (seconds > 0).then(|| Lifecycle { pre_stop: Some(sleep), ..Default::default() })
+}
+
 fn database_login(cluster: &ValidatedCluster) -> Vec<EnvVar> {
+    if cluster.spec.flavor == Flavor::Hadoop {
+        return Vec::new();
+    }
     let secret = &cluster.spec.postgres.credentials_secret;
     vec![
         from_secret(DB_USER_VARIABLE, secret, "username"),
@@ -194,10 +228,18 @@ fn database_login(cluster: &ValidatedCluster) -> Vec<EnvVar> {
 }
 
 fn master_password(cluster: &ValidatedCluster) -> EnvVar {
-    from_secret(MASTER_PASSWORD_VARIABLE, &cluster.spec.master_key_secret, "password")
+    let name = match cluster.spec.flavor {
+        Flavor::Ranger => MASTER_PASSWORD_VARIABLE,
+        Flavor::Hadoop => "HADOOP_KEYSTORE_PASSWORD",
+    };
+    from_secret(name, &cluster.spec.master_key_secret, "password")
 }
 
-fn from_secret(name: &str, secret: &str, key: &str) -> EnvVar {
+pub fn literal(name: &str, value: String) -> EnvVar {
+    EnvVar { name: name.to_owned(), value: Some(value), value_from: None }
+}
+
+pub fn from_secret(name: &str, secret: &str, key: &str) -> EnvVar {
     let selector = SecretKeySelector { name: secret.to_owned(), key: key.to_owned(), optional: None };
     variable(name, EnvVarSource { secret_key_ref: Some(selector), ..Default::default() })
 }

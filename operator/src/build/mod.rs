@@ -2,9 +2,16 @@
 
 mod access_files;
 mod access_pod;
+mod acls;
+mod authorization;
+mod budget;
 mod config_maps;
 mod containers;
+pub(crate) mod cookie_ring;
 mod deployment;
+mod keystore;
+mod network_policy;
+mod pod_edits;
 pub mod postgres_access;
 mod service;
 mod site_files;
@@ -12,15 +19,26 @@ pub mod zookeeper_names;
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 
 pub use self::{
     access_files::KEYTAB_KEY,
     access_pod::TLS_KEYS,
+    budget::disruption_budget,
     config_maps::{configuration, evidence, state},
     containers::{FRONT_CONTAINER, KMS_CONTAINER, PREPARE_CONTAINER},
     deployment::deployment,
-    service::{client_uri, service},
+    keystore::{keystore_claim, keystore_claim_name},
+    network_policy::network_policy,
+    service::{client_properties, client_uri, dialled_uri, service},
+};
+pub(crate) use self::{
+    authorization::{AUDIT_VOLUME, TRUST_STORE_KEY},
+    containers::OWN_CONTAINERS,
+    deployment::{SECRETS_ANNOTATION, own_pod},
+    keystore::{KEYSTORE_VOLUME, ONE_POD},
+    pod_edits::{container_mut, containers_of},
+    site_files::own as own_site_files,
 };
 use crate::validate::ValidatedCluster;
 
@@ -41,7 +59,11 @@ pub fn cookie_secret_name(cluster: &ValidatedCluster) -> String {
     format!("{}-cookie", cluster.name)
 }
 
-fn labels(cluster: &ValidatedCluster) -> BTreeMap<String, String> {
+fn pod_selector(cluster: &ValidatedCluster) -> LabelSelector {
+    LabelSelector { match_labels: Some(labels(cluster)), match_expressions: None }
+}
+
+pub(crate) fn labels(cluster: &ValidatedCluster) -> BTreeMap<String, String> {
     strings([
         ("app.kubernetes.io/name", "kms"),
         ("app.kubernetes.io/managed-by", "kms-operator"),

@@ -1,4 +1,6 @@
-//! The Service that clients call.
+//! The Service, and what clients need to know to call it.
+
+use std::collections::BTreeMap;
 
 use k8s_openapi::{
     api::core::v1::{Service, ServicePort, ServiceSpec},
@@ -6,19 +8,31 @@ use k8s_openapi::{
 };
 use kms_common::config::FRONT_PORT;
 
-use super::{labels, metadata};
-use crate::validate::ValidatedCluster;
+use super::{labels, metadata, strings};
+use crate::{api::ServiceType, validate::ValidatedCluster};
 
 pub fn service(cluster: &ValidatedCluster) -> Service {
+    let wanted = cluster.spec.service.clone().unwrap_or_default();
     let port = ServicePort {
         name: Some("kms".to_owned()),
-        port: FRONT_PORT.into(),
+        port: service_port(cluster),
+        node_port: wanted.node_port,
         target_port: Some(IntOrString::Int(FRONT_PORT.into())),
         ..Default::default()
     };
+    let mut metadata = metadata(cluster, cluster.name.clone(), "server");
+    metadata.labels = Some(wanted.labels.into_iter().chain(metadata.labels.into_iter().flatten()).collect());
+    metadata.annotations = Some(wanted.annotations).filter(|annotations| !annotations.is_empty());
+    let is_external = wanted.kind != ServiceType::ClusterIP;
+    let traffic_policy = wanted.external_traffic_policy.unwrap_or_default();
     Service {
-        metadata: metadata(cluster, cluster.name.clone(), "server"),
+        metadata,
         spec: Some(ServiceSpec {
+            type_: cluster.spec.service.is_some().then(|| format!("{:?}", wanted.kind)),
+            external_traffic_policy: is_external.then(|| format!("{traffic_policy:?}")),
+            load_balancer_class: wanted.load_balancer_class,
+            load_balancer_source_ranges: Some(wanted.load_balancer_source_ranges)
+                .filter(|ranges| !ranges.is_empty()),
             selector: Some(labels(cluster)),
             ports: Some(vec![port]),
             ..Default::default()
@@ -27,7 +41,54 @@ pub fn service(cluster: &ValidatedCluster) -> Service {
     }
 }
 
-pub fn client_uri(cluster: &ValidatedCluster) -> String {
+fn service_port(cluster: &ValidatedCluster) -> i32 {
+    cluster.spec.service.as_ref().and_then(|service| service.port).unwrap_or(FRONT_PORT.into())
+}
+
+fn uri(cluster: &ValidatedCluster, hosts: &str, port: i32) -> String {
     let scheme = if cluster.spec.tls.is_some() { "https" } else { "http" };
-    format!("kms://{scheme}@{}.{}.svc:{FRONT_PORT}/kms", cluster.name, cluster.namespace)
+    format!("kms://{scheme}@{hosts}:{port}/kms")
+}
+
+/// Inside Kubernetes.
+pub fn client_uri(cluster: &ValidatedCluster) -> String {
+    uri(cluster, &format!("{}.{}.svc", cluster.name, cluster.namespace), service_port(cluster))
+}
+
+/// At the spec's host names, if it has any. `live` has the node port that Kubernetes picked.
+pub fn dialled_uri(cluster: &ValidatedCluster, live: &Service) -> String {
+    let Some(wanted) = cluster.spec.service.as_ref().filter(|service| !service.hostnames.is_empty()) else {
+        return client_uri(cluster);
+    };
+    let mut ports = live.spec.iter().flat_map(|spec| spec.ports.iter().flatten());
+    let node_port = ports.find_map(|port| port.node_port).filter(|_| wanted.kind == ServiceType::NodePort);
+    let port = wanted.client_port.or(node_port).unwrap_or(service_port(cluster));
+    uri(cluster, &wanted.hostnames.join(";"), port)
+}
+
+pub fn client_properties(uri: &str) -> BTreeMap<String, String> {
+    strings([
+        ("hadoop.security.key.provider.path", uri),
+        // Behind one address, Hadoop's client otherwise tries only once more, and may reach the same pod.
+        ("hadoop.security.kms.client.failover.max.retries", "10"),
+    ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_support::validated;
+
+    #[test]
+    fn the_uri_has_the_names_and_the_port_that_clients_dial() {
+        for (settings, address) in [
+            ("type: NodePort, nodePort: 30000", "prod.kms.svc:9600"),
+            ("type: NodePort, nodePort: 30000, hostnames: [a, b]", "a;b:30000"),
+            ("type: LoadBalancer, nodePort: 30000, port: 9292, hostnames: [a]", "a:9292"),
+            ("hostnames: [a], clientPort: 443", "a:443"),
+        ] {
+            let cluster = validated(&format!("service: {{{settings}}}"));
+            assert_eq!(dialled_uri(&cluster, &service(&cluster)), format!("kms://http@{address}/kms"));
+        }
+    }
 }

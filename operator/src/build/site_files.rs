@@ -1,42 +1,64 @@
 //! The KMS's own configuration files. Passwords stay in the environment.
 
+use std::collections::BTreeMap;
+
 use kms_common::{
-    config::{FRONT_PORT, JVM_PORT, RESERVED_USER, SECRETS_DIR, property},
+    config::{FRONT_PORT, JVM_PORT, KEYSTORE_DIR, SECRETS_DIR, property},
     hadoop_xml::Configuration,
 };
 
-use super::access_files::{self, Reader};
-use super::{COOKIE_SECRET_KEY, FIRST_POSTGRES_PORT, relay_addresses, zookeeper_names};
-use crate::{
-    api::{FRONT_OPERATIONS, TokenMode},
-    validate::ValidatedCluster,
+use super::{
+    COOKIE_SECRET_KEY, FIRST_POSTGRES_PORT,
+    access_files::{self, FRONT_SITE, Reader},
+    acls, authorization, cookie_ring, relay_addresses, zookeeper_names,
 };
+use crate::{api::Flavor, validate::ValidatedCluster};
 
 pub const DB_USER_VARIABLE: &str = "KMS_DB_USER";
 pub const DB_PASSWORD_VARIABLE: &str = "KMS_DB_PASSWORD";
 pub const MASTER_PASSWORD_VARIABLE: &str = "KMS_MASTER_KEY_PASSWORD";
+const PROVIDER: &str = "hadoop.kms.key.provider.uri";
 
-pub fn all(cluster: &ValidatedCluster) -> [(&'static str, Configuration); 5] {
-    [
-        ("core-site.xml", access_files::with_name_rules(core_site(), cluster)),
-        ("kms-site.xml", kms_site(cluster, Reader::Jvm)),
-        (access_files::FRONT_SITE, kms_site(cluster, Reader::Front)),
-        ("dbks-site.xml", dbks_site(cluster)),
-        ("ranger-kms-site.xml", ranger_kms_site(cluster)),
-    ]
+pub type Files = BTreeMap<&'static str, Configuration>;
+
+/// With the user's properties, and the front's file.
+pub fn all(cluster: &ValidatedCluster) -> Files {
+    let mut files = own(cluster);
+    files.insert(FRONT_SITE, front_site(cluster));
+    for (&file, site) in &mut files {
+        let extra = cluster.spec.properties.get(if file == FRONT_SITE { "kms-site.xml" } else { file });
+        site.merge(extra.into_iter().flatten().collect());
+    }
+    files
 }
 
-fn core_site() -> Configuration {
-    // A pod knows no groups, and the default mapping would fork a shell to find that out.
-    Configuration::from_iter([(
-        "hadoop.security.group.mapping",
-        "org.apache.hadoop.security.NullGroupsMapping",
-    )])
+/// What the operator sets in the JVM's files.
+pub fn own(cluster: &ValidatedCluster) -> Files {
+    let (mut kms_site, mut acls) = (kms_site(cluster, Reader::Jvm), acls::settings(&cluster.spec.acls));
+    let mut files = match cluster.spec.flavor {
+        Flavor::Ranger => {
+            kms_site.set(PROVIDER, format!("dbks://http@localhost:{JVM_PORT}/kms"));
+            acls.merge(database(cluster));
+            Files::from([("dbks-site.xml", acls), ("ranger-kms-site.xml", ranger_kms_site(cluster))])
+        }
+        Flavor::Hadoop => {
+            kms_site.merge(hadoop_server(cluster));
+            Files::from([("kms-acls.xml", acls)])
+        }
+    };
+    files.insert("kms-site.xml", kms_site);
+    files.insert("core-site.xml", access_files::with_name_rules(Configuration::default(), cluster));
+    authorization::add_settings(&mut files, cluster);
+    files
+}
+
+/// Without `:-`, Ranger would take the text of an unset variable for a new master key's password.
+pub fn from_environment(name: &str) -> String {
+    format!("${{env.{name}:-}}")
 }
 
 fn kms_site(cluster: &ValidatedCluster, reader: Reader) -> Configuration {
     let mut site = Configuration::from_iter([
-        ("hadoop.kms.key.provider.uri", format!("dbks://http@localhost:{JVM_PORT}/kms")),
         (property::AUTHENTICATION_TYPE, "simple".to_owned()),
         // A client's handshake and its request may reach different pods.
         (property::SIGNER, "file".to_owned()),
@@ -47,7 +69,29 @@ fn kms_site(cluster: &ValidatedCluster, reader: Reader) -> Configuration {
     site
 }
 
-fn dbks_site(cluster: &ValidatedCluster) -> Configuration {
+fn front_site(cluster: &ValidatedCluster) -> Configuration {
+    let mut site = kms_site(cluster, Reader::Front);
+    site.set(property::ACCEPTED_SECRETS_DIR, cookie_ring::RING_DIR);
+    if cluster.spec.audit.as_ref().is_some_and(|audit| audit.claim_name.is_some()) {
+        site.set(property::AUDIT_DIR, authorization::AUDIT_DIR);
+    }
+    site
+}
+
+fn hadoop_server(cluster: &ValidatedCluster) -> Configuration {
+    let (host, port) =
+        if cluster.spec.is_fronted() { ("127.0.0.1", JVM_PORT) } else { ("0.0.0.0", FRONT_PORT) };
+    Configuration::from_iter([
+        (PROVIDER, format!("jceks://file@{KEYSTORE_DIR}/kms.keystore").as_str()),
+        ("hadoop.kms.http.host", host),
+        ("hadoop.kms.http.port", &port.to_string()),
+        ("hadoop.http.temp.dir", "/tmp/kms"),
+        // Some releases close a connection after a second, while the front still counts on it.
+        ("hadoop.http.idle_timeout.ms", "60000"),
+    ])
+}
+
+fn database(cluster: &ValidatedCluster) -> Configuration {
     let servers = relay_addresses(FIRST_POSTGRES_PORT, cluster.postgres.len());
     let database: String =
         form_urlencoded::byte_serialize(cluster.spec.postgres.database.as_bytes()).collect();
@@ -56,9 +100,7 @@ fn dbks_site(cluster: &ValidatedCluster) -> Configuration {
         "jdbc:postgresql://{}/{database}?sslmode=disable&gssEncMode=disable&ApplicationName=ranger-kms&loginTimeout=10{primary}",
         servers.join(",")
     );
-    // Without `:-`, Ranger would take the text of an unset variable for a new master key's password.
-    let from_environment = |name| format!("${{env.{name}:-}}");
-    let mut site = Configuration::from_iter([
+    Configuration::from_iter([
         (property::JDBC_URL, url),
         (property::JDBC_USER, from_environment(DB_USER_VARIABLE)),
         (property::JDBC_PASSWORD, from_environment(DB_PASSWORD_VARIABLE)),
@@ -68,35 +110,11 @@ fn dbks_site(cluster: &ValidatedCluster) -> Configuration {
             "ranger.ks.jpa.jdbc.dialect",
             "org.eclipse.persistence.platform.database.PostgreSQLPlatform".to_owned(),
         ),
-    ]);
-    let acls = &cluster.spec.acls;
-    let keys = acls.keys.iter().map(|(key, acl)| (format!("key.acl.{key}"), acl));
-    for (prefix, acl) in keys.chain([("default.key.acl".to_owned(), &acls.default_key)]) {
-        for (_, operation, users) in acl.lists() {
-            site.set(format!("{prefix}.{operation}"), user_list(users));
-        }
-    }
-    for (_, operation, users) in acls.operations.lists() {
-        let front = FRONT_OPERATIONS.contains(&operation).then(|| RESERVED_USER.to_owned());
-        site.set(format!("hadoop.kms.acl.{operation}"), user_list(&[users, front.as_slice()].concat()));
-    }
-    for (_, operation, users) in acls.blacklist.lists() {
-        site.set(format!("hadoop.kms.blacklist.{operation}"), user_list(users));
-    }
-    site
-}
-
-/// Hadoop reads an empty value as unset, which for an operation means everyone. A comma means nobody.
-fn user_list(users: &[String]) -> String {
-    match users {
-        [] => ",".to_owned(),
-        _ if users.iter().any(|user| user == "*") => "*".to_owned(),
-        _ => users.join(","),
-    }
+    ])
 }
 
 fn ranger_kms_site(cluster: &ValidatedCluster) -> Configuration {
-    let fronted = cluster.spec.tokens.mode == TokenMode::Front;
+    let fronted = cluster.spec.is_fronted();
     let mut site = Configuration::from_iter([
         ("ranger.service.host", "localhost"),
         ("ranger.service.http.port", &if fronted { JVM_PORT } else { FRONT_PORT }.to_string()),
@@ -122,7 +140,7 @@ mod tests {
     use crate::test_support::validated;
 
     fn dbks(change: &str, name: &str) -> String {
-        dbks_site(&validated(change)).get(name, &|_| None).unwrap()
+        database(&validated(change)).get(name, &|_| None).unwrap()
     }
 
     #[test]
@@ -133,14 +151,5 @@ mod tests {
             "{url}"
         );
         assert!(url.ends_with("targetServerType=primary"));
-    }
-
-    #[test]
-    fn an_empty_list_admits_nobody_but_the_front_where_it_must() {
-        let acls = "acls: {operations: {get: [], rollover: [admin]}, keys: {k: {read: [a, '*']}}}";
-        assert_eq!(dbks(acls, "default.key.acl.DECRYPT_EEK"), ",");
-        assert_eq!(dbks(acls, "hadoop.kms.acl.GET"), ",");
-        assert_eq!(dbks(acls, "hadoop.kms.acl.ROLLOVER"), "admin,kms-operator.front");
-        assert_eq!(dbks(acls, "key.acl.k.READ"), "*");
     }
 }

@@ -42,7 +42,7 @@ pub enum Decision {
 pub enum Restraint {
     #[error("spec.slo.action is Alert")]
     AlertOnly,
-    #[error("restarts are paused by {0}; clear spec.slo.pausedBy to resume")]
+    #[error("restarts are paused by {0}; clear spec.slo.pausedBy and spec.paused to resume")]
     Paused(String),
     #[error("pod {0} gives no report, so a shared cause cannot be ruled out")]
     ReportsMissing(String),

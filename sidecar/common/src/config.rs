@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, fmt, net::Ipv6Addr, str::FromStr, time::Duratio
 
 pub const CONF_DIR: &str = "/etc/kms/conf";
 pub const SECRETS_DIR: &str = "/etc/kms/secrets";
+pub const KEYSTORE_DIR: &str = "/var/lib/kms";
 
 pub const FRONT_PORT: u16 = 9600;
 pub const JVM_PORT: u16 = 9601;
@@ -29,6 +30,10 @@ pub mod property {
     pub const NAME_RULES: &str = "hadoop.kms.authentication.kerberos.name.rules";
     pub const SIGNER: &str = "hadoop.kms.authentication.signer.secret.provider";
     pub const SIGNER_SECRET_FILE: &str = "hadoop.kms.authentication.signature.secret.file";
+    /// A directory of further cookie secrets that the front accepts, a file to each.
+    pub const ACCEPTED_SECRETS_DIR: &str = "kms-operator.cookies.accepted-secrets.dir";
+    /// Where the front keeps a copy of its audit lines.
+    pub const AUDIT_DIR: &str = "kms-operator.audit.dir";
 }
 
 /// Every write loads the whole table twice, which takes about half a second at 5,000 keys.

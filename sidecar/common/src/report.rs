@@ -28,6 +28,8 @@ pub struct Report {
     pub drops: Vec<DroppedFlow>,
     pub keys: Option<Keys>,
     pub jvm: Option<Jvm>,
+    /// The names of the cookie secrets that the front accepts.
+    pub cookie_secrets: Vec<String>,
 }
 
 /// What the latest thread dump showed.

@@ -25,6 +25,7 @@ use kms_sidecar::{
     postgres::{Credentials, TlsSettings},
     process,
     relay::{Dialler, Peer, Relay},
+    start_up,
 };
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::UnixListener;
@@ -61,6 +62,8 @@ struct Cli {
     network: NetworkFlags,
     #[command(flatten)]
     tls: TlsSettings,
+    #[command(flatten)]
+    start_up: start_up::Checks,
 }
 
 #[derive(Subcommand)]
@@ -154,7 +157,9 @@ async fn relay(cli: Cli) -> anyhow::Result<()> {
         tokio::spawn(relay.clone().serve_control(listener));
     }
     // Last, so that a passing probe means that everything listens.
-    tokio::spawn(Admin::new(registry, relay, cli.state_dir)?.serve(process::listen(cli.admin)?));
+    tokio::spawn(
+        Admin::new(registry, cli.start_up.gate(relay), cli.state_dir)?.serve(process::listen(cli.admin)?),
+    );
     stop.await;
     Ok(())
 }

@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 /// How long requests in flight may take to finish at exit.
 const FINISH_DEADLINE: Duration = Duration::from_secs(15);
+const AUDIT_DEADLINE: Duration = Duration::from_secs(3);
 
 /// Fronts a KMS: serves its delegation tokens, sheds load when it hangs, and keeps its keys safe.
 #[derive(Parser)]
@@ -40,6 +41,9 @@ struct Cli {
     /// The KMS's dbks-site.xml. Turns on key safety.
     #[arg(long, value_name = "FILE")]
     dbks_site: Option<PathBuf>,
+    /// The directory of Hadoop KMS's keystore. A key write is acknowledged only once it is on disk.
+    #[arg(long, value_name = "DIR", conflicts_with = "dbks_site")]
+    keystore_dir: Option<PathBuf>,
     /// A PEM certificate chain. Turns on TLS, and is read again when it changes.
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_certificate: Option<PathBuf>,
@@ -93,6 +97,9 @@ async fn serve(cli: Cli) -> anyhow::Result<()> {
     let keys = cli.dbks_site.as_ref().map(start_keys).transpose()?;
     let access = Access::start(&kms_site, jvm.clone(), &locks, &registry)?;
     let front = Front::new(jvm, health, keys.clone(), access, locks, &registry)?;
+    if let Some(directory) = cli.keystore_dir {
+        front.keystore_dir.get_or_init(|| directory);
+    }
     let closing = CancellationToken::new();
     tokio::spawn(server::serve(front.clone(), clients, tls, closing.clone()));
     tokio::spawn(Admin::new(registry, front.clone(), state_dir)?.serve(admin_listener));
@@ -106,5 +113,6 @@ async fn serve(cli: Cli) -> anyhow::Result<()> {
     if let Some(keys) = keys.filter(|_| finished) {
         keys.leave().await;
     }
+    let _ = tokio::time::timeout(AUDIT_DEADLINE, front.flush_audit()).await;
     Ok(())
 }

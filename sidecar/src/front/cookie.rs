@@ -49,6 +49,12 @@ impl Signer {
         Ok(Self { mac: Hmac::new_from_slice(secret)?, authentication_type: format!("{authentication}-dt") })
     }
 
+    /// A signer of the same kind of cookie.
+    pub fn with_secret(&self, secret: &[u8]) -> Option<Self> {
+        let mac = Hmac::new_from_slice(secret).ok().filter(|_| !secret.is_empty())?;
+        Some(Self { mac, authentication_type: self.authentication_type.clone() })
+    }
+
     /// The value of a `Cookie` header. Neither name may contain `&`.
     pub fn cookie(&self, user: &str, principal: &str, now: SystemTime) -> String {
         let expiry = (now + LIFETIME).duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();

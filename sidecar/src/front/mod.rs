@@ -4,6 +4,7 @@ pub mod access;
 pub mod cookie;
 pub mod health;
 pub mod jvm;
+mod keystore;
 mod listeners;
 pub mod reply;
 mod requests;
@@ -13,8 +14,9 @@ pub mod tls;
 
 use std::{
     net::IpAddr,
+    path::PathBuf,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -32,7 +34,7 @@ use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{
-    access::Access,
+    access::{Access, Visit},
     health::{Condition, Health},
     jvm::{Call, Jvm},
     reply::Reply,
@@ -60,6 +62,8 @@ pub struct Front {
     jvm: Arc<Jvm>,
     health: watch::Receiver<Health>,
     keys: Option<Arc<KeySafety>>,
+    /// Set for a KMS that keeps its keys in files.
+    pub keystore_dir: OnceLock<PathBuf>,
     write_turn: Arc<TimedLock>,
     lock_metrics: LockMetrics,
     access: Access,
@@ -83,6 +87,7 @@ impl Front {
             jvm,
             health,
             keys,
+            keystore_dir: OnceLock::new(),
             write_turn: TimedLock::new(KEY_WRITE_LOCK, MAX_WAITING_WRITES, &lock_metrics),
             lock_metrics,
             access,
@@ -118,10 +123,30 @@ impl Front {
             return Ok(reply);
         }
         let (call, finish) = self.access.admit(call, &claims, client).await?;
-        Ok(finish.apply(self.dispatch(route, call).await?))
+        if !route.is_write() {
+            return Ok(finish.apply(self.audited(route, call, client).await));
+        }
+        // In its own task, so that a client that hangs up leaves no write unverified or unrecorded.
+        let front = self.clone();
+        let writing = self.tasks.spawn(async move { front.audited(route, call, client).await });
+        Ok(finish.apply(writing.await.unwrap_or_else(|_| reply::try_elsewhere("the write was interrupted"))))
     }
 
-    async fn dispatch(self: &Arc<Self>, route: Route, mut call: Call) -> Result<Reply, Box<Reply>> {
+    async fn audited(&self, route: Route, call: Call, client: IpAddr) -> Reply {
+        let visit = Visit::of(&route, &call, client);
+        let reply = self.dispatch(route, call).await.unwrap_or_else(|refusal| *refusal);
+        if let Some(visit) = visit {
+            self.access.audit.key_use(&visit, reply.status());
+        }
+        reply
+    }
+
+    /// Waits until every audit line so far is in its file.
+    pub async fn flush_audit(&self) {
+        self.access.audit.flush().await;
+    }
+
+    async fn dispatch(&self, route: Route, mut call: Call) -> Result<Reply, Box<Reply>> {
         let bad_request = |reason: String| reply::invalid(StatusCode::BAD_REQUEST, &reason);
         let write = match (route, &self.keys) {
             (Route::Create, _) => Write::create(&mut call.body).map_err(bad_request)?,
@@ -136,12 +161,11 @@ impl Front {
             }
             (Route::Invalidate, Some(keys)) => return Ok(self.answer_invalidation(keys, call).await),
         };
-        // In its own task, so that a client that hangs up does not leave a write unverified.
-        let writing = self.tasks.spawn(self.clone().write(write, call));
-        Ok(writing.await.unwrap_or_else(|_| reply::try_elsewhere("the write was interrupted")))
+        // Boxed, so that a decrypt does not pay for its size.
+        Ok(Box::pin(self.write(write, call)).await)
     }
 
-    async fn write(self: Arc<Self>, write: Write, call: Call) -> Reply {
+    async fn write(&self, write: Write, call: Call) -> Reply {
         if let Some(problem) = self.keys.as_ref().and_then(|keys| keys.table_problem()) {
             return reply::try_elsewhere(&problem);
         }
@@ -152,7 +176,11 @@ impl Front {
             return keys.write(&write, call, turn).await;
         }
         let _hold = turn.begin(write.operation.java_name());
-        or_elsewhere(self.jvm.send(call, jvm::UNTIL_IT_ANSWERS).await)
+        let reply = or_elsewhere(self.jvm.send(call, jvm::UNTIL_IT_ANSWERS).await);
+        match self.keystore_dir.get() {
+            Some(directory) => keystore::once_synced(directory.clone(), reply).await,
+            None => reply,
+        }
     }
 
     async fn forward_through_gate(&self, keys: &Arc<KeySafety>, uses: &[KeyUse], call: Call) -> Reply {
@@ -245,6 +273,7 @@ impl Component for Front {
                 .or_else(|| self.keys.as_ref()?.not_ready())
                 .or(no_tokens),
             locks,
+            cookie_secrets: self.access.ring.names(),
             keys: self.keys.as_ref().map(|keys| keys.report()),
             ..Default::default()
         }

@@ -27,6 +27,10 @@ pub enum Route {
 }
 
 impl Route {
+    pub fn is_write(&self) -> bool {
+        matches!(self, Self::Create | Self::Roll(_) | Self::Delete(_))
+    }
+
     /// For metrics.
     pub fn kind(&self) -> &'static str {
         match self {

@@ -6,8 +6,7 @@ use kms_common::config::{RESERVED_USER, property};
 use kms_lab::{
     curl::Curl,
     kdc::{self, Certificate, Kdc},
-    sandbox,
-    shell::{Run as _, command, tool, write},
+    shell::write,
     standalone::{AUTHENTICATION, Release, Server, site, with_tokens_in},
     wait,
 };
@@ -53,16 +52,9 @@ fn kerberos_clients_over_tls_cannot_tell_us_from_a_stock_kms() {
     let front = Server::front(&jvm, &shared, &install("kerberos", &certificate));
     stock.wait_answering();
 
-    let trusted = sandbox::path("trusted.jks").display().to_string();
-    command(
-        tool("java8/bin/keytool"),
-        &["-importcert", "-noprompt", "-storepass", "changeit", "-keystore", &trusted],
-    )
-    .args(["-file", &certificate.authority_file()])
-    .output_text();
     let settings = [
         &kdc::java_option(),
-        &format!("-Djavax.net.ssl.trustStore={trusted}"),
+        &format!("-Djavax.net.ssl.trustStore={}", certificate.trust_store()),
         &format!("lab.keytab={users}"),
         &format!("{}={rules}", property::AUTH_TO_LOCAL),
         "hadoop.security.authentication=kerberos",

@@ -1,9 +1,13 @@
 //! Scenarios, one at a time on each node. `make scenarios ONLY=name` runs some of them.
 
+mod day_two;
+mod external;
 mod firewall;
+mod hadoop_flavor;
 mod keys;
 mod lifecycle;
 mod locks;
+mod policies;
 mod tls;
 mod tokens;
 
@@ -43,6 +47,10 @@ fn main() {
         })
     };
     let all = [
+        external::ALL,
+        hadoop_flavor::ALL,
+        policies::ALL,
+        day_two::ALL,
         lifecycle::ALL,
         firewall::ALL,
         keys::races::ALL,

@@ -1,6 +1,5 @@
 //! Delegation tokens, Kerberos and TLS, as the operator sets them up.
 
-use base64::prelude::{BASE64_STANDARD, Engine as _};
 use kms_lab::{
     Lab,
     cluster::Cluster,
@@ -8,6 +7,7 @@ use kms_lab::{
     hadoop::Hadoop,
     kdc::{self, Certificate, Kdc},
     kubectl,
+    node::NODE,
     pod::Pod,
     shell::write,
     standalone::Server,
@@ -19,9 +19,6 @@ crate::scenarios![
     tokens_outlast_a_zookeeper_stall_and_a_change_of_mode,
     kerberos_tls_proxy_users_and_sasl_come_from_the_spec
 ];
-
-/// The node's own address, which pods can reach.
-const NODE: &str = "10.77.0.1";
 
 fn curl(pod: &Pod) -> Curl {
     Curl::new(format!("http://{}:9600", pod.ip))
@@ -79,11 +76,6 @@ fn tokens_outlast_a_zookeeper_stall_and_a_change_of_mode(lab: &Lab) {
     assert_eq!(read(&front, &token), 403);
 }
 
-fn keytab_secret(name: &str, file: &str) {
-    let data = json!({"keytab": BASE64_STANDARD.encode(std::fs::read(file).expect("a keytab"))});
-    kubectl::apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data}));
-}
-
 /// Ranger 2.0.0's ZooKeeper client ignores `serverPrincipal`, and asks for the relay's name.
 fn zookeeper_with_sasl(kdc: &Kdc) -> Server {
     let login = format!(
@@ -104,8 +96,8 @@ fn zookeeper_with_sasl(kdc: &Kdc) -> Server {
 fn kerberos_tls_proxy_users_and_sasl_come_from_the_spec(lab: &Lab) {
     let (kdc, certificate) = (Kdc::start(), Certificate::new("kms.example.com"));
     let zookeeper = zookeeper_with_sasl(&kdc);
-    keytab_secret("http-keytab", &kdc.keytab("http", &["HTTP/kms.example.com"]));
-    keytab_secret("sasl-keytab", &kdc.keytab("kms", &["kms/pods"]));
+    kubectl::secret_from_file("http-keytab", "keytab", &kdc.keytab("http", &["HTTP/kms.example.com"]));
+    kubectl::secret_from_file("sasl-keytab", "keytab", &kdc.keytab("kms", &["kms/pods"]));
     let users = kdc.keytab("users", &["root/ops", "oozie"]);
     lab.postgres.create_database("secure");
     let spec = json!({

@@ -5,6 +5,7 @@
 
 mod audit;
 mod operations;
+mod ring;
 mod settings;
 mod upstream;
 
@@ -17,8 +18,9 @@ use std::{
 use hyper::{HeaderMap, Method, StatusCode, header};
 use kms_common::config::RESERVED_USER;
 
+pub(super) use self::audit::Visit;
 pub use self::settings::read_site;
-use self::{audit::Audit, upstream::Credential};
+use self::{audit::Audit, ring::Ring, upstream::Credential};
 use super::{
     cookie::{Login, Signer},
     jvm::{Call, Jvm},
@@ -38,7 +40,8 @@ pub struct Access {
     jvm: Arc<Jvm>,
     rules: NameRules,
     proxy_hosts: ProxyHosts,
-    audit: Audit,
+    pub(super) audit: Audit,
+    pub(super) ring: Arc<Ring>,
     /// `None` leaves tokens to the JVM.
     pub tokens: Option<TokenManager>,
 }
@@ -105,7 +108,13 @@ impl Access {
     }
 
     fn by_cookie(&self, claims: &Claims) -> Option<Caller> {
-        self.caller(claims.cookie.as_ref()?.expose(), Finish::Nothing)
+        let cookie = claims.cookie.as_ref()?.expose();
+        self.caller(cookie, Finish::Nothing).or_else(|| {
+            let now = SystemTime::now();
+            let login = self.ring.verify(cookie, now)?;
+            let cookie = self.jvm.signer()?.cookie(&login.user, &login.principal, now);
+            Some(Caller { login, cookie, finish: Finish::HideCookie })
+        })
     }
 
     fn caller(&self, cookie: &str, finish: Finish) -> Option<Caller> {
@@ -190,9 +199,11 @@ impl Finish {
         match self {
             Self::Nothing => {}
             Self::Handshake(headers) => reply.headers_mut().extend(headers),
-            // The token is good, so the fault is this pod's.
+            // The credential is good, so the fault is this pod's.
             Self::HideCookie if reply.status() == StatusCode::UNAUTHORIZED => {
-                return reply::try_elsewhere("the KMS refused the login that stands in for a valid token");
+                return reply::try_elsewhere(
+                    "the KMS refused the login that stands in for a valid credential",
+                );
             }
             Self::HideCookie => drop(reply.headers_mut().remove(header::SET_COOKIE)),
         }

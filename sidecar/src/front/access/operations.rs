@@ -5,7 +5,7 @@ use std::{net::IpAddr, time::SystemTime};
 use hyper::StatusCode;
 use serde_json::json;
 
-use super::{Access, Caller, Finish, Refusal, upstream::Credential};
+use super::{Access, Caller, Finish, Refusal, audit::Line, upstream::Credential};
 use crate::{
     front::{
         cookie::{Login, Signer},
@@ -88,7 +88,7 @@ impl Access {
         };
         let names = NewToken { owner: actor.user.clone(), renewer, real_user: actor.real_user.clone() };
         let outcome = tokens.create(names).await;
-        record("create", Some(actor), outcome.as_ref().ok(), outcome.as_ref().err(), client);
+        self.record("create", Some(actor), outcome.as_ref().ok(), outcome.as_ref().err(), client);
         outcome.map_or_else(
             |error| refused(StatusCode::BAD_REQUEST, error),
             |token| {
@@ -104,7 +104,7 @@ impl Access {
             Ok(token) => tokens.renew(token, &actor.user).await,
             Err(error) => Err((*error).into()),
         };
-        record("renew", Some(actor), token.as_ref().ok(), outcome.as_ref().err(), client);
+        self.record("renew", Some(actor), token.as_ref().ok(), outcome.as_ref().err(), client);
         outcome.map_or_else(
             |error| refused(StatusCode::FORBIDDEN, error),
             |date| reply::json(StatusCode::OK, &json!({"long": date})),
@@ -127,9 +127,22 @@ impl Access {
         match (outcome, actor) {
             // Anyone can send this, so it must not be able to fill the log.
             (Err(error), None) => self.audit.bad_token(error, client),
-            _ => record("cancel", actor, token.as_ref().ok(), outcome.as_ref().err(), client),
+            _ => self.record("cancel", actor, token.as_ref().ok(), outcome.as_ref().err(), client),
         }
         outcome.map_or_else(|error| refused(StatusCode::NOT_FOUND, error), |()| Reply::default())
+    }
+
+    fn record(
+        &self,
+        event: &str,
+        actor: Option<&Actor>,
+        token: Option<&Token>,
+        error: Option<&Error>,
+        client: IpAddr,
+    ) {
+        let (user, real_user) = actor.map_or(("", ""), |actor| (&actor.user, &actor.real_user));
+        let line = Line::by(event, error.map_or("ok", |error| error.label()), user, real_user);
+        self.audit.write(Line { sequence: token.map(|token| token.identifier().sequence), ..line }, client);
     }
 }
 
@@ -144,13 +157,6 @@ fn by_name(signer: &Signer, claims: &Claims) -> Result<Caller, Refusal> {
         cookie: signer.cookie(name, name, SystemTime::now()),
         finish: Finish::Nothing,
     })
-}
-
-fn record(event: &str, actor: Option<&Actor>, token: Option<&Token>, error: Option<&Error>, client: IpAddr) {
-    let (user, real_user) = actor.map_or(("", ""), |actor| (&actor.user, &actor.real_user));
-    let sequence = token.map(|token| token.identifier().sequence);
-    let outcome = error.map_or("ok", |error| error.label());
-    tracing::info!(event, outcome, user, real_user, sequence, %client, "audit");
 }
 
 fn refused(status: StatusCode, error: Error) -> Reply {

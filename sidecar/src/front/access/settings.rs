@@ -1,12 +1,16 @@
 //! Sets up `Access` from the KMS's own files.
 
-use std::{net::ToSocketAddrs as _, path::Path, sync::Arc};
+use std::{
+    net::ToSocketAddrs as _,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Context as _, ensure};
 use kms_common::{config::property, hadoop_xml::Configuration};
 use prometheus::Registry;
 
-use super::{Access, audit::Audit};
+use super::{Access, audit::Audit, ring::Ring};
 use crate::{
     front::{cookie::Signer, jvm::Jvm},
     identity::{NameRules, ProxyHosts, default_realm},
@@ -48,10 +52,16 @@ impl Access {
         };
         let properties = site.names().filter_map(|name| Some((name, site.get(name, &environment)?)));
         let start = |settings| TokenManager::start(settings, system_clock(), registry, locks);
+        let directory = |name| site.get(name, &environment).map(|path| PathBuf::from(path.trim()));
+        let ring = Arc::<Ring>::default();
+        if let Some(directory) = directory(property::ACCEPTED_SECRETS_DIR) {
+            ring.follow(directory, jvm.clone());
+        }
         Ok(Self {
+            ring,
             rules: name_rules(site, jvm.signer().is_none_or(Signer::is_simple))?,
             proxy_hosts: ProxyHosts::new(properties, &resolve)?,
-            audit: Audit::new(),
+            audit: Audit::start(directory(property::AUDIT_DIR), registry)?,
             tokens: settings.map(start).transpose()?,
             jvm,
         })

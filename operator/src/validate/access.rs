@@ -5,8 +5,8 @@ use std::{net::IpAddr, time::Duration};
 use kms_common::{config::RESERVED_USER, hadoop_xml::has_variable};
 
 use crate::{
-    api::{Kerberos, KmsClusterSpec, ProxyUser, TokenMode, ZooKeeper},
-    validate::{Invalid, endpoints, invalid, seconds, secret_name},
+    api::{Kerberos, KmsClusterSpec, ProxyUser, ZooKeeper},
+    validate::{Invalid, endpoints, is_word, require, seconds, secret_name},
 };
 
 #[derive(Clone, Debug)]
@@ -20,11 +20,13 @@ pub fn validate(spec: &KmsClusterSpec) -> Result<TokenTimes, Invalid> {
     if let Some(tls) = &spec.tls {
         secret_name("spec.tls.secret", &tls.secret)?;
         let rule = "the front ends TLS; remove this, or set spec.tokens.mode to Front";
-        require(spec.tokens.mode == TokenMode::Front, "spec.tls", rule)?;
+        require(spec.is_fronted(), "spec.tls", rule)?;
     }
     spec.kerberos.iter().try_for_each(kerberos)?;
     spec.zookeeper.iter().try_for_each(|store| zookeeper(store, spec.kerberos.as_ref()))?;
-    spec.proxy_users.iter().try_for_each(|(name, allowed)| proxy_user(name, allowed))?;
+    spec.proxy_users
+        .iter()
+        .try_for_each(|(name, allowed)| proxy_user(name, allowed, spec.groups.is_some()))?;
     let time = |field, text: &Option<_>, hours| {
         seconds(&format!("spec.tokens.{field}"), text.as_ref(), Duration::from_hours(hours))
     };
@@ -35,16 +37,6 @@ pub fn validate(spec: &KmsClusterSpec) -> Result<TokenTimes, Invalid> {
         max_lifetime,
         max_staleness: time("maxStaleness", &spec.tokens.max_staleness, 1)?,
     })
-}
-
-fn require(holds: bool, field: impl Into<String>, rule: &str) -> Result<(), Invalid> {
-    if holds { Ok(()) } else { Err(invalid(field, rule)) }
-}
-
-/// Safe in XML, in `krb5.conf`, in a list of Hadoop's and on a command line.
-fn is_word(text: &str, also: &str) -> bool {
-    !text.is_empty()
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c) || also.contains(c))
 }
 
 fn kerberos(kerberos: &Kerberos) -> Result<(), Invalid> {
@@ -71,17 +63,17 @@ fn zookeeper(store: &ZooKeeper, kerberos: Option<&Kerberos>) -> Result<(), Inval
     let rule = "it logs in with Kerberos; set spec.kerberos, with its kdcs";
     require(kerberos.is_some_and(|kerberos| !kerberos.kdcs.is_empty()), "spec.zookeeper.sasl", rule)?;
     for (field, name) in [("principal", &sasl.principal), ("serverPrincipal", &sasl.server_principal)] {
-        let rule = "write it like service/host.example.com@EXAMPLE.COM, with no _HOST";
-        require(
-            is_word(name, "/@") && !name.contains("_HOST"),
-            format!("spec.zookeeper.sasl.{field}"),
-            rule,
-        )?;
+        principal(&format!("spec.zookeeper.sasl.{field}"), name)?;
     }
     Ok(())
 }
 
-fn proxy_user(name: &str, allowed: &ProxyUser) -> Result<(), Invalid> {
+pub fn principal(field: &str, name: &str) -> Result<(), Invalid> {
+    let rule = "write it like service/host.example.com@EXAMPLE.COM, with no _HOST";
+    require(is_word(name, "/@") && !name.contains("_HOST"), field, rule)
+}
+
+fn proxy_user(name: &str, allowed: &ProxyUser, has_groups: bool) -> Result<(), Invalid> {
     let is_user = |name: &str| is_word(name, "$") && name != RESERVED_USER;
     require(is_user(name), "spec.proxyUsers", &format!("{name:?} is not a short user name"))?;
     let all = |list: &[String], is_good: &dyn Fn(&str) -> bool| {
@@ -89,6 +81,12 @@ fn proxy_user(name: &str, allowed: &ProxyUser) -> Result<(), Invalid> {
     };
     let field = |list| format!("spec.proxyUsers.{name}.{list}");
     require(all(&allowed.users, &is_user), field("users"), "list one short name to an entry, or only \"*\"")?;
+    require(all(&allowed.groups, &is_user), field("groups"), "list one group to an entry, or only \"*\"")?;
+    require(
+        has_groups || allowed.groups.is_empty(),
+        field("groups"),
+        "pods know no groups; set spec.groups",
+    )?;
     let rule = "list addresses or ranges like 192.0.2.0/24, or only \"*\"";
     require(all(&allowed.hosts, &is_range), field("hosts"), rule)
 }

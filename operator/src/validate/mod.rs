@@ -1,16 +1,25 @@
 //! Turns a spec into a `ValidatedCluster`, or names the field that is wrong and its fix.
 
+mod access;
+mod acls;
+mod authorization;
+mod exposure;
+mod stores;
+
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::{api::core::v1::PodTemplateSpec, apimachinery::pkg::apis::meta::v1::OwnerReference};
 use kms_common::{
-    config::{self, DEFAULT_WRITE_TIMEOUT, Endpoint, HoldLimits, RESERVED_USER},
+    config::{self, DEFAULT_WRITE_TIMEOUT, Endpoint, HoldLimits},
     dump::{FROZEN_LOCK, LockLabel},
     report::{KEY_TABLE_LOCK, KEY_WRITE_LOCK, TOKEN_LOCKS},
 };
 use kube::{Resource as _, ResourceExt as _};
 
-use crate::api::{Acls, Action, DurationText, FRONT_OPERATIONS, KmsCluster, KmsClusterSpec, Network, Slo};
+use crate::{
+    api::{Action, DurationText, KmsCluster, KmsClusterSpec, Network, RESTART_ANNOTATION, Slo},
+    overrides,
+};
 
 /// Leaves room for the suffixes of pod names, which are also host names.
 const MAX_NAME_CHARS: usize = 45;
@@ -36,8 +45,14 @@ pub struct ValidatedCluster {
     pub zookeeper: Vec<Endpoint>,
     pub network: config::Network,
     pub write_timeout: Duration,
-    pub token_times: crate::validate_access::TokenTimes,
+    pub token_times: access::TokenTimes,
     pub policy: Policy,
+    pub policy_poll: Duration,
+    pub deregistration_delay: Duration,
+    pub drain_patience: Duration,
+    pub pod_override: PodTemplateSpec,
+    /// The value of `RESTART_ANNOTATION`.
+    pub restart: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -61,11 +76,11 @@ pub fn validate(cluster: &KmsCluster) -> Result<ValidatedCluster, Invalid> {
         return Err(invalid("metadata.name", rule));
     }
     secret_name("spec.masterKeySecret", &spec.master_key_secret)?;
-    secret_name("spec.postgres.credentialsSecret", &spec.postgres.credentials_secret)?;
-    if spec.postgres.database.chars().any(char::is_control) {
-        return Err(invalid("spec.postgres.database", "remove its control characters"));
-    }
-    acls(&spec.acls)?;
+    stores::validate(spec)?;
+    acls::validate(spec)?;
+    let mut dialled_directly = authorization::validate(spec)?;
+    let poll = spec.ranger_admin.as_ref().and_then(|admin| admin.poll_interval.as_ref());
+    let patience = spec.disruption_budget.as_ref().and_then(|budget| budget.patience.as_ref());
     let zookeeper_hosts = spec.zookeeper.as_ref().map_or(&[][..], |zookeeper| &zookeeper.hosts);
     let validated = ValidatedCluster {
         namespace: cluster.namespace().unwrap_or_default(),
@@ -73,30 +88,58 @@ pub fn validate(cluster: &KmsCluster) -> Result<ValidatedCluster, Invalid> {
         postgres: endpoints("spec.postgres.hosts", &spec.postgres.hosts)?,
         zookeeper: endpoints("spec.zookeeper.hosts", zookeeper_hosts)?,
         network: network(&spec.network)?,
-        token_times: crate::validate_access::validate(spec)?,
+        token_times: access::validate(spec)?,
         write_timeout: seconds(
             "spec.postgres.writeTimeout",
             spec.postgres.write_timeout.as_ref(),
             DEFAULT_WRITE_TIMEOUT,
         )?,
         policy: policy(&spec.slo)?,
+        policy_poll: seconds("spec.rangerAdmin.pollInterval", poll, Duration::from_secs(30))?,
+        deregistration_delay: exposure::validate(spec)?,
+        drain_patience: seconds("spec.disruptionBudget.patience", patience, Duration::from_mins(10))?,
+        pod_override: overrides::pod_template::parse(spec.pod_template.as_ref())?,
+        restart: cluster.annotations().get(RESTART_ANNOTATION).cloned(),
         spec: spec.clone(),
         name,
     };
     let kdcs = spec.kerberos.iter().flat_map(|kerberos| &kerberos.kdcs);
-    let kdcs: Vec<_> = kdcs.filter_map(|kdc| Some(kdc.rsplit_once(':')?.0)).collect();
-    crate::build::zookeeper_names::check(&validated, &kdcs)?;
+    dialled_directly.extend(kdcs.filter_map(|kdc| Some(kdc.rsplit_once(':')?.0.to_owned())));
+    crate::build::zookeeper_names::check(
+        &validated,
+        &dialled_directly.iter().map(String::as_str).collect::<Vec<_>>(),
+    )?;
     crate::build::postgres_access::check(&validated)?;
+    overrides::check(&validated)?;
     Ok(validated)
 }
 
+pub(crate) fn require(holds: bool, field: impl Into<String>, rule: &str) -> Result<(), Invalid> {
+    if holds { Ok(()) } else { Err(invalid(field, rule)) }
+}
+
+/// Safe in XML, in `krb5.conf`, in a list of Hadoop's and on a command line.
+fn is_word(text: &str, also: &str) -> bool {
+    !text.is_empty()
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c) || also.contains(c))
+}
+
+/// Whether XML can hold it.
+pub(crate) fn is_text(text: &str) -> bool {
+    !text.contains(|c: char| c.is_control() && !"\n\r\t".contains(c) || "\u{fffe}\u{ffff}".contains(c))
+}
+
 pub fn secret_name(field: &str, name: &str) -> Result<(), Invalid> {
+    object_name("Secret", field, name)
+}
+
+fn object_name(kind: &str, field: &str, name: &str) -> Result<(), Invalid> {
     let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-' || c == '.';
     if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.len() <= 253 && name.chars().all(allowed)
     {
         Ok(())
     } else {
-        Err(invalid(field, "give the name of a Secret in this namespace"))
+        Err(invalid(field, format!("give the name of a {kind} in this namespace")))
     }
 }
 
@@ -170,37 +213,6 @@ fn policy(slo: &Slo) -> Result<Policy, Invalid> {
     })
 }
 
-fn acls(acls: &Acls) -> Result<(), Invalid> {
-    let mut lists: Vec<_> = acls.default_key.lists().map(|list| ("defaultKey".to_owned(), list)).into();
-    for (key, acl) in &acls.keys {
-        if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
-            return Err(invalid(
-                "spec.acls.keys",
-                format!("{key:?} is not a key name; use letters, digits, - and _"),
-            ));
-        }
-        lists.extend(acl.lists().map(|list| (format!("keys.{key}"), list)));
-    }
-    lists.extend(acls.operations.lists().map(|list| ("operations".to_owned(), list)));
-    lists.extend(acls.blacklist.lists().map(|list| ("blacklist".to_owned(), list)));
-    for (group, (field, operation, users)) in lists {
-        let refuse = |problem: String| Err(invalid(format!("spec.acls.{group}.{field}"), problem));
-        // In Hadoop's syntax a comma starts another user, a space the groups, and ${ a variable.
-        let breaks_out = |c: char| c.is_whitespace() || c.is_control() || ",{}\u{fffe}\u{ffff}".contains(c);
-        for user in users {
-            if user.is_empty() || user.contains(breaks_out) || user == RESERVED_USER {
-                return refuse(format!("{user:?} is not a user name; list one user to an entry"));
-            }
-            if user == "*" && group == "blacklist" && FRONT_OPERATIONS.contains(&operation) {
-                return refuse(format!(
-                    "\"*\" would shut the front out too; set spec.acls.operations.{field} to []"
-                ));
-            }
-        }
-    }
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -219,6 +231,18 @@ mod tests {
             ("acls: {defaultKey: {read: ['alice admins']}}", "spec.acls.defaultKey.read"),
             ("acls: {keys: {k: {management: ['${env.KMS_DB_PASSWORD}']}}}", "spec.acls.keys.k.management"),
             ("acls: {blacklist: {getKeys: ['*']}}", "spec.acls.blacklist.getKeys"),
+            ("acls: {blacklist: {decryptEek: ['group:ops']}}", "spec.acls.blacklist.decryptEek"),
+            ("flavor: Hadoop", "spec.postgres"),
+            ("{flavor: Hadoop, postgres: null, replicas: 2}", "spec.replicas"),
+            ("service: {hostnames: ['kms;evil']}", "spec.service.hostnames[0]"),
+            ("rangerAdmin: {urls: ['https://a:b@ranger'], service: kms}", "spec.rangerAdmin.urls[0]"),
+            (
+                "{rangerAdmin: {urls: ['http://ranger'], service: kms}, acls: {operations: {get: []}}}",
+                "spec.acls",
+            ),
+            ("groups: {users: {alice: ['a;root=b']}}", "spec.groups.users.alice"),
+            ("groups: {ldap: {urls: ['ldap://d'], base: '${env.KMS_DB_PASSWORD}'}}", "spec.groups.ldap.base"),
+            ("{audit: {claimName: a}, tokens: {mode: Jvm}}", "spec.audit.claimName"),
         ] {
             assert_eq!(validate(&cluster(change)).unwrap_err().field, field, "{change}");
         }

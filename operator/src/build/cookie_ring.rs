@@ -1,0 +1,41 @@
+//! Mounts the ring of cookie secrets. A pod signs with one of them for life, and its front accepts all.
+
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{KeyToPath, PodSpec},
+};
+
+use super::{
+    COOKIE_SECRET_KEY,
+    containers::FRONT_CONTAINER,
+    pod_edits::{attach, secret_volume},
+};
+use crate::validate::ValidatedCluster;
+
+pub const OWN_VOLUME: &str = "secrets";
+pub const RING_DIR: &str = "/etc/kms/cookies";
+
+pub fn secret_name(cluster: &ValidatedCluster) -> String {
+    format!("{}-cookie-ring", cluster.name)
+}
+
+pub(super) fn accept_all(cluster: &ValidatedCluster, pod: &mut PodSpec) {
+    attach(pod, FRONT_CONTAINER, secret_volume("cookies", &secret_name(cluster)), RING_DIR);
+}
+
+/// Points the pod's own secret at one entry of the ring, where a rotation cannot change it.
+pub fn sign_with(deployment: &mut Deployment, cluster: &ValidatedCluster, id: &str) {
+    let pod = deployment.spec.as_mut().and_then(|spec| spec.template.spec.as_mut());
+    let mut volumes = pod.into_iter().flat_map(|pod| pod.volumes.iter_mut().flatten());
+    if let Some(source) = volumes.find(|volume| volume.name == OWN_VOLUME).and_then(|own| own.secret.as_mut())
+    {
+        source.secret_name = Some(secret_name(cluster));
+        source.items =
+            Some(vec![KeyToPath { key: id.to_owned(), path: COOKIE_SECRET_KEY.to_owned(), mode: None }]);
+    }
+}
+
+pub fn signs_with(pod: &PodSpec) -> Option<&str> {
+    let own = pod.volumes.as_ref()?.iter().find(|volume| volume.name == OWN_VOLUME)?;
+    Some(&own.secret.as_ref()?.items.as_ref()?.first()?.key)
+}

@@ -1,0 +1,74 @@
+//! Small edits to a pod, with which each feature adds its own part.
+
+use k8s_openapi::api::core::v1::{
+    Container, EnvVar, PersistentVolumeClaimVolumeSource, PodSpec, SecretVolumeSource, Volume, VolumeMount,
+};
+
+use super::containers::{KMS_CONTAINER, mount};
+
+pub fn containers_of(pod: &PodSpec) -> impl Iterator<Item = &Container> {
+    pod.init_containers.iter().flatten().chain(&pod.containers)
+}
+
+pub fn container_mut<'a>(pod: &'a mut PodSpec, name: &str) -> Option<&'a mut Container> {
+    pod.init_containers
+        .iter_mut()
+        .flatten()
+        .chain(&mut pod.containers)
+        .find(|container| container.name == name)
+}
+
+/// Adds the volume, and mounts it in one container.
+pub fn attach(pod: &mut PodSpec, container: &str, volume: Volume, path: &str) {
+    add_mount(pod, container, mount(&volume.name, path));
+    pod.volumes.get_or_insert_default().push(volume);
+}
+
+/// Mounts a volume that the pod has in a further container, read-only.
+pub fn share(pod: &mut PodSpec, container: &str, volume: &str, path: &str) {
+    add_mount(pod, container, VolumeMount { read_only: Some(true), ..mount(volume, path) });
+}
+
+fn add_mount(pod: &mut PodSpec, container: &str, mount: VolumeMount) {
+    if let Some(container) = container_mut(pod, container) {
+        container.volume_mounts.get_or_insert_default().push(mount);
+    }
+}
+
+pub fn add_flag(pod: &mut PodSpec, container: &str, flag: String) {
+    if let Some(container) = container_mut(pod, container) {
+        container.command.get_or_insert_default().push(flag);
+    }
+}
+
+pub fn add_variable(pod: &mut PodSpec, container: &str, variable: EnvVar) {
+    if let Some(container) = container_mut(pod, container) {
+        container.env.get_or_insert_default().push(variable);
+    }
+}
+
+pub fn add_java_option(pod: &mut PodSpec, option: &str) {
+    let mut variables =
+        container_mut(pod, KMS_CONTAINER).into_iter().flat_map(|jvm| jvm.env.iter_mut().flatten());
+    if let Some(variable) = variables.find(|variable| variable.name == "JAVA_OPTS") {
+        variable.value.get_or_insert_default().extend([" ", option]);
+    }
+}
+
+pub fn secret_volume(name: &str, secret: &str) -> Volume {
+    let source = SecretVolumeSource {
+        secret_name: Some(secret.to_owned()),
+        default_mode: Some(0o440),
+        ..Default::default()
+    };
+    Volume { name: name.to_owned(), secret: Some(source), ..Default::default() }
+}
+
+pub fn claim_volume(name: &str, claim: &str) -> Volume {
+    let source = PersistentVolumeClaimVolumeSource { claim_name: claim.to_owned(), read_only: None };
+    Volume { name: name.to_owned(), persistent_volume_claim: Some(source), ..Default::default() }
+}
+
+pub fn scratch_volume(name: &str) -> Volume {
+    Volume { name: name.to_owned(), empty_dir: Some(Default::default()), ..Default::default() }
+}

@@ -1,0 +1,71 @@
+//! Decides whether a cluster should have our disruption budget. Pure.
+
+use std::sync::Arc;
+
+use k8s_openapi::{api::policy::v1::PodDisruptionBudget, jiff::Timestamp};
+use kube::{
+    ResourceExt as _,
+    core::{Selector, SelectorExt as _},
+};
+
+use crate::{apply::ensure_ours, build, observe::ObservedPod, validate::ValidatedCluster};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Absence {
+    Disabled,
+    /// The API server refuses to evict a pod that has two budgets.
+    TheirsApplies(String),
+    /// The drain that waits for this pod has taken the room that it needs.
+    NoRoomFor(String),
+}
+
+pub fn absence(
+    cluster: &ValidatedCluster,
+    budgets: &[Arc<PodDisruptionBudget>],
+    pods: &[ObservedPod],
+    now: Timestamp,
+) -> Option<Absence> {
+    if cluster.spec.disruption_budget.as_ref().and_then(|budget| budget.enabled) == Some(false) {
+        return Some(Absence::Disabled);
+    }
+    let mut labels = build::labels(cluster);
+    labels
+        .extend(cluster.pod_override.metadata.iter().flat_map(|metadata| metadata.labels.clone()).flatten());
+    let selects = |budget: &PodDisruptionBudget| {
+        let selector = budget.spec.as_ref().and_then(|spec| spec.selector.clone());
+        selector
+            .and_then(|selector| Selector::try_from(selector).ok())
+            .is_some_and(|selector| selector.matches(&labels))
+    };
+    let theirs = budgets.iter().find(|budget| {
+        budget.metadata.namespace.as_ref() == Some(&cluster.namespace)
+            && ensure_ours(&***budget, cluster).is_err()
+            && (selects(budget) || budget.name_any() == cluster.name)
+    });
+    let is_short = pods.iter().filter(|pod| pod.ready && !pod.terminating).map(|_| 1).sum::<i32>()
+        < cluster.spec.replicas;
+    let has_waited =
+        |since: Timestamp| now.duration_since(since).as_secs_f64() >= cluster.drain_patience.as_secs_f64();
+    let homeless = pods.iter().find(|pod| is_short && pod.unschedulable_since.is_some_and(has_waited));
+    theirs
+        .map(|budget| Absence::TheirsApplies(budget.name_any()))
+        .or_else(|| homeless.map(|pod| Absence::NoRoomFor(pod.name.clone())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::test_support::{healthy, validated};
+
+    #[test]
+    fn the_budget_gives_way_only_when_a_missing_replica_has_long_had_no_room() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let pending =
+            ObservedPod { name: "c".into(), unschedulable_since: Some(at(0)), ..Default::default() };
+        let (cluster, pods) = (validated("{}"), [healthy("a"), healthy("b"), pending]);
+        let ours = [Arc::new(build::disruption_budget(&cluster))];
+        assert_eq!(absence(&cluster, &ours, &pods[1..], at(599)), None);
+        assert_eq!(absence(&cluster, &ours, &pods[1..], at(600)), Some(Absence::NoRoomFor("c".into())));
+        assert_eq!(absence(&cluster, &ours, &pods, at(600)), None, "a rollout's extra pod blocks no drain");
+    }
+}

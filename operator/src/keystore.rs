@@ -1,0 +1,60 @@
+//! Makes or checks the Hadoop flavor's claim. The operator never changes or deletes one.
+
+use k8s_openapi::api::{apps::v1::Deployment, core::v1::PersistentVolumeClaim};
+use kube::{Api, ResourceExt as _, api::PostParams};
+
+use crate::{
+    build::{self, ONE_POD},
+    controller::Context,
+    reconcile::Error,
+    validate::ValidatedCluster,
+};
+
+/// Gives its name. `had_one` tells a lost claim from one that has yet to be made.
+pub async fn ensure(
+    context: &Context,
+    cluster: &ValidatedCluster,
+    had_one: bool,
+) -> Result<Option<String>, Error> {
+    let Some(name) = build::keystore_claim_name(cluster) else { return Ok(None) };
+    let refuse = |problem: &str| Err(Error::Keystore(format!("PersistentVolumeClaim {name:?} {problem}")));
+    let mut users = context.deployments.state();
+    users.retain(|other| other.namespace().as_ref() == Some(&cluster.namespace) && mounts(other, &name));
+    if let Some(other) = users.first().filter(|_| users.iter().all(|user| user.name_any() != cluster.name)) {
+        return refuse(&format!("is the keystore of {}; give each cluster its own", other.name_any()));
+    }
+    let claims = Api::<PersistentVolumeClaim>::namespaced(context.client.clone(), &cluster.namespace);
+    let is_theirs = cluster.spec.keystore.as_ref().is_some_and(|keystore| keystore.claim_name.is_some());
+    match claims.get_opt(&name).await? {
+        None if had_one => {
+            return refuse(
+                "held the keys, and is gone; restore it, or create an empty one to start without them",
+            );
+        }
+        None if is_theirs => return refuse("does not exist; create it in this namespace"),
+        None => {
+            drop(claims.create(&PostParams::default(), &build::keystore_claim(cluster, name.clone())).await?)
+        }
+        Some(claim) if claim.metadata.deletion_timestamp.is_some() => {
+            return refuse(
+                "is being deleted, and goes with the pod; set its volume's reclaim policy to Retain now",
+            );
+        }
+        Some(claim) => {
+            if claim.spec.and_then(|spec| spec.access_modes).unwrap_or_default() != [ONE_POD] {
+                return refuse(&format!(
+                    "would let two pods overwrite the keystore; use one with the access mode {ONE_POD}"
+                ));
+            }
+        }
+    }
+    Ok(Some(name))
+}
+
+fn mounts(deployment: &Deployment, claim: &str) -> bool {
+    let volumes =
+        crate::revision::pod_of(deployment).into_iter().flat_map(|pod| pod.volumes.iter().flatten());
+    volumes
+        .filter_map(|volume| volume.persistent_volume_claim.as_ref())
+        .any(|source| source.claim_name == claim)
+}

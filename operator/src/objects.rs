@@ -1,0 +1,207 @@
+//! Brings one cluster's objects to what its spec asks for.
+
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::{
+    api::{
+        apps::v1::Deployment,
+        core::v1::{ConfigMap, Pod},
+    },
+    jiff::Timestamp,
+};
+use kube::{
+    Api, ResourceExt as _,
+    api::{DeleteParams, ListParams},
+};
+
+use crate::{
+    api::KmsClusterStatus,
+    apply::{Applied, Object, is_owned, live, remove},
+    build::{self, COMPONENT_LABEL, cookie_ring},
+    conditions::STALLED,
+    controller::Context,
+    cookies::{self, Signing},
+    disruption::{self, Absence},
+    keystore,
+    observe::{self, ObservedPod, Rollout},
+    reconcile::{Error, UNAPPLIED_REASONS},
+    revision::{Revision, config_maps_of, pod_of},
+    secrets, status,
+    validate::ValidatedCluster,
+};
+
+/// Secrets and claims are read, not watched, so that the operator needs no right to list them.
+const READ_INTERVAL: Duration = Duration::from_secs(10);
+/// Longer than a cache can lag, so that nothing is deleted before its user is seen.
+const UNUSED_CONFIG_MAP_SECONDS: i64 = 60;
+
+/// Saves requests between passes. Losing it loses nothing.
+#[derive(Default)]
+pub struct Memo {
+    applied: Applied,
+    read: Option<Read>,
+}
+
+#[derive(Clone)]
+struct Read {
+    at: Instant,
+    generation: Option<i64>,
+    signing: Signing,
+    keystore_claim: Option<String>,
+}
+
+/// How the objects stand.
+#[derive(Default)]
+pub struct Standing {
+    pub rollout: Rollout,
+    pub client_uri: Option<String>,
+    pub keystore_claim: Option<String>,
+    /// This operator would make the pods otherwise.
+    pub is_outdated: bool,
+    pub is_rotating: bool,
+    pub no_budget: Option<Absence>,
+    pub config_maps: BTreeSet<String>,
+}
+
+pub struct Objects<'a> {
+    pub context: &'a Context,
+    pub cluster: &'a ValidatedCluster,
+    pub generation: Option<i64>,
+    pub old: &'a KmsClusterStatus,
+    pub pods: &'a [ObservedPod],
+    pub now: Timestamp,
+}
+
+impl Objects<'_> {
+    fn api<K: Object>(&self) -> Api<K> {
+        Api::namespaced(self.context.client.clone(), &self.cluster.namespace)
+    }
+
+    pub async fn deployment(&self) -> Result<Option<Arc<Deployment>>, Error> {
+        live(&self.context.client, &self.context.deployments, self.cluster, &self.cluster.name).await
+    }
+
+    pub async fn apply(&self, memo: &mut Memo) -> Result<Standing, Error> {
+        let Self { context, cluster, .. } = *self;
+        let Context { client, config_maps, services, deployments, .. } = context;
+        let running = self.deployment().await?;
+        let Read { signing, keystore_claim, .. } = self.read(memo, running.as_deref()).await?;
+        let pinned = status::pinned(cluster, self.old, self.pods);
+        let state = build::state(cluster, pinned.as_deref(), &self.gone_replicas().await?);
+        let service = memo.applied.apply(client, services, cluster, &build::service(cluster)).await?;
+        memo.applied.apply(client, config_maps, cluster, &state).await?;
+        match build::network_policy(cluster, &context.operator_namespace) {
+            Some(policy) => {
+                drop(memo.applied.apply(client, &context.network_policies, cluster, &policy).await?)
+            }
+            None => remove(client, &context.network_policies, cluster).await?,
+        }
+        let no_budget = disruption::absence(cluster, &context.budgets.state(), self.pods, self.now);
+        match no_budget {
+            None => drop(
+                memo.applied
+                    .apply(client, &context.budgets, cluster, &build::disruption_budget(cluster))
+                    .await?,
+            ),
+            Some(_) => remove(client, &context.budgets, cluster).await?,
+        }
+
+        let mut deployment = build::deployment(cluster, &context.sidecar_image, &signing.digest);
+        cookie_ring::sign_with(&mut deployment, cluster, &signing.id);
+        let template = std::mem::take(&mut deployment.spec.get_or_insert_default().template);
+        let fresh = Revision::new(cluster, &signing.digest, template);
+        let earlier = self.earlier_revision(&fresh, running.as_deref()).await?;
+        let is_outdated = earlier.is_some();
+        if !is_outdated {
+            memo.applied.apply(client, config_maps, cluster, &build::configuration(cluster)).await?;
+        }
+        earlier.unwrap_or(fresh).put_in(&mut deployment);
+        let applied = memo.applied.apply(client, deployments, cluster, &deployment).await?;
+        Ok(Standing {
+            rollout: observe::rollout(&applied),
+            client_uri: Some(build::dialled_uri(cluster, &service)),
+            keystore_claim,
+            is_outdated,
+            is_rotating: signing.is_rotating,
+            no_budget,
+            config_maps: pod_of(&applied).into_iter().flat_map(config_maps_of).cloned().collect(),
+        })
+    }
+
+    async fn read(&self, memo: &mut Memo, running: Option<&Deployment>) -> Result<Read, Error> {
+        let Self { context, cluster, generation, .. } = *self;
+        let is_fresh = |read: &Read| {
+            read.at.elapsed() < READ_INTERVAL && read.generation == generation && !read.signing.is_rotating
+        };
+        if let Some(known) = memo.read.take().filter(is_fresh) {
+            return Ok(memo.read.insert(known).clone());
+        }
+        let values = secrets::check(&self.api(), cluster).await?;
+        let keystore_claim = keystore::ensure(context, cluster, self.old.keystore_claim.is_some()).await?;
+        let deployed = running.and_then(pod_of).and_then(cookie_ring::signs_with);
+        let signing = cookies::settle(&self.api(), cluster, deployed, self.pods, &values).await?;
+        Ok(memo.read.insert(Read { at: Instant::now(), generation, signing, keystore_claim }).clone())
+    }
+
+    /// What another version of the operator made from the same spec, as long as pods can start from it.
+    async fn earlier_revision(
+        &self,
+        fresh: &Revision,
+        running: Option<&Deployment>,
+    ) -> Result<Option<Revision>, Error> {
+        let mut stalls = self.old.conditions.iter().filter(|condition| condition.type_ == STALLED);
+        let spec_is_applied = self.old.observed_generation == self.generation
+            && !stalls.any(|stall| UNAPPLIED_REASONS.contains(&stall.reason.as_str()));
+        let lacks_image =
+            self.pods.iter().any(|pod| matches!(pod.stuck, Some((observe::IMAGE_UNAVAILABLE, _))));
+        let earlier = running.and_then(|running| fresh.same_in(running, spec_is_applied));
+        let Some(earlier) = earlier.filter(|earlier| earlier.template != fresh.template && !lacks_image)
+        else {
+            return Ok(None);
+        };
+        // The first is the configuration, which only that version could make again.
+        let Some(name) = earlier.template.spec.iter().flat_map(config_maps_of).next().cloned() else {
+            return Ok(None);
+        };
+        Ok(live(&self.context.client, &self.context.config_maps, self.cluster, &name).await?.map(|_| earlier))
+    }
+
+    /// Registered replicas whose pods no longer exist. A UID never comes back, so a late answer is still true.
+    async fn gone_replicas(&self) -> Result<BTreeSet<String>, Error> {
+        let registered = self.pods.iter().filter_map(ObservedPod::keys).flat_map(|keys| &keys.replicas);
+        let mut gone: BTreeSet<_> =
+            registered.filter(|id| !self.pods.iter().any(|pod| pod.uid == **id)).cloned().collect();
+        if !gone.is_empty() {
+            // Our cache may not have a new pod yet.
+            let live = self
+                .api::<Pod>()
+                .list(&ListParams::default().labels(&build::selector(&self.cluster.name)))
+                .await?;
+            gone.retain(|id| {
+                !live.iter().any(|pod| pod.metadata.uid.as_ref() == Some(id) && observe::is_alive(pod))
+            });
+        }
+        Ok(gone)
+    }
+
+    pub async fn delete_unused(&self, kinds: &[&str], used: &BTreeSet<String>) -> Result<(), Error> {
+        for map in self.context.config_maps.state() {
+            let age =
+                map.creation_timestamp().map_or(0, |created| self.now.as_second() - created.0.as_second());
+            let disposable =
+                map.labels().get(COMPONENT_LABEL).is_some_and(|kind| kinds.contains(&kind.as_str()));
+            if disposable
+                && is_owned(&*map, self.cluster)
+                && age > UNUSED_CONFIG_MAP_SECONDS
+                && !used.contains(&map.name_any())
+            {
+                self.api::<ConfigMap>().delete(&map.name_any(), &DeleteParams::default()).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! Judges `spec.jvmOptions`.
+
+use super::properties;
+use crate::validate::{Invalid, invalid};
+
+const SHAPES: [&str; 5] = ["-D", "-X", "--add-opens=", "--add-exports=", "-verbose"];
+const EXPOSES: &str = "it would let others into the JVM, or write its keys out";
+const UNSEEN: &str = "it loads options or classes that the operator cannot check; put them in the image";
+const RELAY: &str = "it would bypass the relay; use spec.postgres, spec.zookeeper and spec.network";
+const ATTACH: &str = "use spec.slo.threadDumps";
+
+/// By prefix, with the sign of an `-XX` flag left out.
+const REFUSED: &[(&str, &str)] = &[
+    ("-agent", EXPOSES),
+    ("-javaagent", EXPOSES),
+    ("-Xrun", EXPOSES),
+    ("-Xdebug", EXPOSES),
+    ("-Dcom.sun.management", EXPOSES),
+    ("-XX:ManagementServer", EXPOSES),
+    ("-Djavax.net.debug", EXPOSES),
+    ("-XX:Flags", UNSEEN),
+    ("-XX:VMOptionsFile", UNSEEN),
+    ("-Xbootclasspath", UNSEEN),
+    ("-Dkms.config.dir", UNSEEN),
+    ("-Djava.class.path", UNSEEN),
+    ("-Djavax.persistence.", RELAY),
+    ("-Declipselink.connection-pool.default.url", RELAY),
+    ("-Declipselink.jdbc.", RELAY),
+    ("-DsocksProxy", RELAY),
+    ("-XX:DisableAttachMechanism", ATTACH),
+    ("-XX:StartAttachListener", ATTACH),
+    ("-Djdk.attach.", ATTACH),
+    ("-Djava.security.krb5.", "use spec.kerberos"),
+    ("-Djavax.net.ssl.trustStore", "use spec.trustStoreSecret"),
+];
+
+fn refusal(option: &str) -> Option<&'static str> {
+    // The entry point splits on spaces, and the kubelet expands $(NAME).
+    if !option.chars().all(|c| c.is_ascii_graphic()) || option.contains("$(") {
+        return Some("write one option to an entry, with no space or $(...)");
+    }
+    let unsigned = option.replacen("-XX:+", "-XX:", 1).replacen("-XX:-", "-XX:", 1);
+    if let Some((_, reason)) = REFUSED.iter().find(|(prefix, _)| unsigned.starts_with(prefix)) {
+        return Some(reason);
+    }
+    if !SHAPES.iter().any(|shape| option.starts_with(shape)) {
+        return Some("only -D, -X, -verbose, --add-opens= and --add-exports= options are taken");
+    }
+    // Ranger's launcher takes a system property for any setting that its file lacks.
+    let property = option.strip_prefix("-D")?;
+    let (name, value) = property.split_once('=').unwrap_or((property, ""));
+    properties::refusal(name, value)
+}
+
+pub fn check(options: &[String]) -> Result<(), Invalid> {
+    let refused = options.iter().enumerate().find_map(|(index, option)| Some((index, refusal(option)?)));
+    refused.map_or(Ok(()), |(index, reason)| Err(invalid(format!("spec.jvmOptions[{index}]"), reason)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::refusal;
+
+    #[test]
+    fn only_tuning_passes() {
+        for option in ["-Xmx2g", "-XX:+UseG1GC", "-Dsun.net.inetaddr.ttl=30", "--add-opens=a/b=ALL-UNNAMED"] {
+            assert_eq!(refusal(option), None, "{option}");
+        }
+        for option in [
+            "-agentlib:jdwp=transport=dt_socket",
+            "-Dcom.sun.management.jmxremote.port=1",
+            "-Xmx1g -Xdebug",
+            "-Da=$(KMS_DB_PASSWORD)",
+            "-XX:-StartAttachListener",
+            "-Dajp.enabled=true",
+            "-Djavax.net.ssl.keyStorePassword=x",
+            "@options",
+            "-cp",
+        ] {
+            assert!(refusal(option).is_some(), "{option}");
+        }
+    }
+}

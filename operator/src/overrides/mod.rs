@@ -1,0 +1,16 @@
+//! What users may add to the operator's files, JVM options and pod. Pure.
+//!
+//! These checks stop mistakes. They are no defence against someone who may edit a KmsCluster, since that
+//! person also chooses the image.
+
+pub mod jvm_options;
+pub mod pod_template;
+pub mod properties;
+
+use crate::validate::{Invalid, ValidatedCluster};
+
+pub fn check(cluster: &ValidatedCluster) -> Result<(), Invalid> {
+    properties::check(cluster)?;
+    jvm_options::check(&cluster.spec.jvm_options)?;
+    pod_template::check(cluster)
+}
