@@ -31,6 +31,7 @@ scenarios: build
 ifdef ONLY
 	cargo test --locked -p kms-lab --test scenarios -- $(ONLY)
 else
+	rm -rf target/lab-claims && mkdir target/lab-claims
 	printf '0\n1\n' | xargs -P2 -I@ env KMS_LAB_LANE=@ cargo test --locked -p kms-lab --test scenarios
 endif
 

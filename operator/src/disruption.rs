@@ -30,7 +30,7 @@ pub fn absence(
     }
     let mut labels = build::labels(cluster);
     labels
-        .extend(cluster.pod_override.metadata.iter().flat_map(|metadata| metadata.labels.clone()).flatten());
+        .extend(cluster.pod_override.metadata.iter().filter_map(|metadata| metadata.labels.clone()).flatten());
     let selects = |budget: &PodDisruptionBudget| {
         let selector = budget.spec.as_ref().and_then(|spec| spec.selector.clone());
         selector

@@ -134,7 +134,7 @@ impl Pass<'_> {
             as_it_runs.policy.paused_by = Some("spec.paused".to_owned());
             return self.report(&as_it_runs, &standing).await.map(drop);
         }
-        let standing = objects.apply(memo).await?;
+        let standing = Box::pin(objects.apply(memo)).await?;
         let status = self.report(cluster, &standing).await?;
         let mut used = standing.config_maps;
         used.extend(pods.iter().flat_map(|pod| &pod.spec).flat_map(config_maps_of).cloned());

@@ -135,6 +135,10 @@ mod tests {
                     kerberos: {keytabSecret: a, realm: R, kdcs: ['k:1']}, tls: {secret: a}, postgres: {tls: {mode: require}}, \
                     rangerAdmin: {urls: ['http://r'], service: s}, groups: {ldap: {urls: ['ldap://l'], base: b}}, \
                     audit: {claimName: a}, proxyUsers: {a: {users: [a], hosts: ['*']}}}";
-        assert_eq!(inputs(&validated(full), "a"), "913b78f9d54e11b3", "this would roll every cluster on upgrade");
+        assert_eq!(
+            inputs(&validated(full), "a"),
+            "913b78f9d54e11b3",
+            "this would roll every cluster on upgrade"
+        );
     }
 }

@@ -39,12 +39,20 @@ pub fn path(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os(INSIDE).unwrap_or("/nonexistent".into())).join(name)
 }
 
-/// Scenarios mostly wait, so `make` shares them between two labs, numbered 0 and 1.
+/// Scenarios mostly wait, so `make` shares them between several labs, numbered from 0.
 pub fn lane() -> Option<usize> {
     std::env::var("KMS_LAB_LANE").ok()?.parse().ok()
 }
 
-/// A path under `target` that the other lane does not use.
+/// Whether this lane is the first to ask for a scenario. `make` clears the claims before a run.
+pub fn claim(scenario: &str) -> bool {
+    match fs::create_dir(target().join("lab-claims").join(scenario)) {
+        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => false,
+        outcome => outcome.map(|()| true).expect("make has made target/lab-claims"),
+    }
+}
+
+/// A path under `target` that no other lane uses.
 pub fn of_this_lane(name: &str) -> PathBuf {
     target().join(lane().map_or_else(|| name.to_owned(), |lane| format!("{name}-{lane}")))
 }

@@ -103,12 +103,14 @@ fn outside_clients_lose_no_request_to_a_new_keytab_or_cookie_secret(lab: &Lab) {
     kubectl(&["delete", "secret", "external-cookie"]).output_text();
     cluster.wait_condition("RotatingCookieSecret", "OldSecretAccepted");
     keytab(kdc.keytab_from_passwords(PRINCIPAL, &["first", "second"]));
-    wait::until("the pods have rolled", || {
-        let answer = old_login();
-        let has_rolled = before.iter().all(|pod| kubectl::get(&["pod", pod]).is_null());
-        assert!(answer == 200 || has_rolled, "{answer}");
-        has_rolled
-    });
+    for left in [1, 0] {
+        wait::until("an old pod goes", || {
+            let answer = old_login();
+            let old = before.iter().filter(|pod| !kubectl::get(&["pod", pod]).is_null()).count();
+            assert!(answer == 200 || old == 0, "{answer}");
+            old <= left
+        });
+    }
     wait::until("every pod refuses the old cookie", || (0..8).all(|_| old_login() == 401));
     cluster.wait_ready();
     assert!(cluster.condition("RotatingCookieSecret").is_null());

@@ -5,6 +5,7 @@ use std::{fs, sync::Arc};
 use kms_lab::{
     Lab,
     cluster::Cluster,
+    curl::Curl,
     hadoop::Hadoop,
     images,
     kms::Kms,
@@ -97,7 +98,10 @@ fn the_keystore_has_one_writer_and_outlives_the_cluster(lab: &Lab) {
     kubectl::apply(&manifest("hadoop", "{}"));
     cluster.wait_ready();
     cluster.kms().assert_decrypts(&old);
-    hadoop.run(&format!("token:{token} list")).unwrap();
+    Curl::new(format!("http://{}", cluster.kms().address))
+        .with_token(&token)
+        .send("GET keys/names")
+        .expect(200);
 
     kubectl(&["scale", "kms/hadoop", "--replicas=0"]).output_text();
     kubectl(&["delete", "pods", "-l", &cluster.selector(), "--grace-period=1"]).output_text();

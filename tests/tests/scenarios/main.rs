@@ -65,7 +65,11 @@ fn main() {
     // Several names may be given, with commas between them.
     let wanted = arguments.filter.clone().unwrap_or_default();
     let chosen = all.iter().filter(|(name, _)| wanted.split(',').any(|part| name.contains(part)));
-    let chosen =
-        chosen.skip(sandbox::lane().unwrap_or(0)).step_by(if sandbox::lane().is_some() { 2 } else { 1 });
-    libtest_mimic::run(&Arguments { filter: None, ..arguments }, chosen.map(trial).collect()).exit();
+    let arguments = Arguments { filter: None, ..arguments };
+    if sandbox::lane().is_none() {
+        libtest_mimic::run(&arguments, chosen.map(trial).collect()).exit();
+    }
+    let mine = chosen.filter(|(name, _)| sandbox::claim(name));
+    let failed: u64 = mine.map(|one| libtest_mimic::run(&arguments, vec![trial(one)]).num_failed).sum();
+    std::process::exit(i32::from(failed > 0));
 }
