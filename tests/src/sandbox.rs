@@ -157,6 +157,12 @@ fn shield_the_machine() {
     for hierarchy in hierarchies() {
         let own = hierarchy.join(cgroup());
         fs::create_dir_all(&own).expect("a cgroup of our own");
+        // All the pods together would otherwise weigh no more than any one busy thread outside them.
+        for (setting, weight) in [("cpu.shares", "4096"), ("cpu.weight", "400")] {
+            if own.join(setting).exists() {
+                fs::write(own.join(setting), weight).expect("a cgroup of our own");
+            }
+        }
         for setting in ["cpuset.cpus", "cpuset.mems"] {
             if let Ok(all) = fs::read(hierarchy.join(setting)) {
                 fs::write(own.join(setting), all).expect("a cgroup of our own");
