@@ -4,6 +4,7 @@ use kms_lab::{
     Lab, NAMESPACE, OPERATOR_NAMESPACE,
     cluster::{Cluster, LATER_RANGER},
     kubectl::{self, helm, kubectl, text, yaml},
+    pod::JVM,
     shell::{Run as _, line},
     wait,
 };
@@ -42,9 +43,10 @@ fn the_api_server_refuses_a_contradiction_in_plain_words(lab: &Lab) {
     );
 }
 
-fn evict(pod: &str) -> Result<String, String> {
+/// `query` may ask for a dry run.
+fn evict(pod: &str, query: &str) -> Result<String, String> {
     let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}});
-    let path = format!("/api/v1/namespaces/{NAMESPACE}/pods/{pod}/eviction");
+    let path = format!("/api/v1/namespaces/{NAMESPACE}/pods/{pod}/eviction{query}");
     kubectl(&["create", "--raw", &path, "-f", "-"]).attempt(&eviction.to_string())
 }
 
@@ -83,12 +85,17 @@ fn a_drain_takes_one_pod_at_a_time_and_is_never_blocked_for_good(lab: &Lab) {
 
     let [first, second] = cluster.replicas();
     kubectl(&["label", "node/lab", "room-"]).output_text();
-    evict(&first.name).unwrap();
+    evict(&first.name, "").unwrap();
     cluster.wait_condition("Ready", "Unschedulable");
-    assert!(evict(&second.name).unwrap_err().contains("disruption budget"));
+    let try_evicting = || evict(&second.name, "?dryRun=All");
+    assert!(try_evicting().unwrap_err().contains("disruption budget"));
+    second.freeze(JVM);
+    wait::until_ok("a wedged pod can be evicted though the budget is spent", try_evicting);
+    second.thaw(JVM);
+    wait::until("the budget holds the pod again", || try_evicting().is_err());
     cluster.edit("disruptionBudget: {patience: 1s}");
     cluster.wait_condition("DisruptionBudget", "NoRoom");
-    evict(&second.name).unwrap();
+    evict(&second.name, "").unwrap();
 }
 
 fn template(cluster: &Cluster) -> Value {
