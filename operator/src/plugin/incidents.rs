@@ -20,7 +20,9 @@ pub fn text(incidents: &[Incident]) -> String {
             (_, IncidentKind::FlowDropped) => "reset".to_owned(),
             (None, _) => "ongoing".to_owned(),
             (Some(ended), _) => {
-                format!("ended after {}s", ended.0.as_second() - incident.began.0.as_second())
+                // An incident begins only once the hold is past its limit.
+                let before = incident.hold.as_ref().map_or(0, |hold| i64::from(hold.seconds));
+                format!("ended after {}s", before + ended.0.as_second() - incident.began.0.as_second())
             }
         };
         [
