@@ -1,6 +1,13 @@
 //! The operator's own metrics and probes.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -9,20 +16,32 @@ use hyper_util::rt::TokioIo;
 use k8s_openapi::jiff::Timestamp;
 use kube::{ResourceExt as _, runtime::reflector::Store};
 use parking_lot::Mutex;
-use prometheus::{IntCounterVec, IntGaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{
+    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+    core::Collector,
+};
 use tokio::{net::TcpListener, sync::Semaphore};
 
-use crate::controller::Guarded;
+use crate::{
+    conditions::{READY, STALLED},
+    controller::{Guarded, UNREADABLE},
+};
 
 /// An eviction can end a breach before any scrape of the pod has seen it. This outlasts a scrape
 /// interval and Alertmanager's default wait.
 const NEW_BREACH_SECONDS: i64 = 60;
+/// A pass over unreachable pods takes 2 s, and none is given more than 20.
+const PASS_BUCKETS: [f64; 9] = [0.005, 0.025, 0.1, 0.25, 1.0, 2.5, 5.0, 10.0, 20.0];
 const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(5);
 
 pub struct Metrics {
     registry: Registry,
+    ready: AtomicBool,
+    leader: IntGauge,
     passes: IntCounterVec,
+    pass_seconds: Histogram,
+    watch_errors: IntCounterVec,
     conditions: IntGaugeVec,
     replicas: IntGaugeVec,
     restarts: IntGaugeVec,
@@ -30,18 +49,36 @@ pub struct Metrics {
     clusters: Mutex<Vec<Store<Guarded>>>,
 }
 
+/// While it lives, this process is the one that reports on the clusters.
+pub(crate) struct Leading<'a>(&'a Metrics);
+
+impl Drop for Leading<'_> {
+    fn drop(&mut self) {
+        self.0.leader.set(0);
+        self.0.clusters.lock().clear();
+    }
+}
+
+fn registered<M: Collector + Clone + 'static>(registry: &Registry, metric: M) -> prometheus::Result<M> {
+    registry.register(Box::new(metric.clone())).map(|()| metric)
+}
+
 impl Metrics {
     pub fn new() -> prometheus::Result<Arc<Self>> {
         let registry = Registry::new();
         let by_cluster = |name: &str, help: &str, labels: &[&str]| {
-            let gauge =
-                IntGaugeVec::new(Opts::new(name, help), &[&["namespace", "kms_cluster"], labels].concat())?;
-            registry.register(Box::new(gauge.clone())).map(|()| gauge)
+            let labels = [&["namespace", "kms_cluster"], labels].concat();
+            registered(&registry, IntGaugeVec::new(Opts::new(name, help), &labels)?)
         };
-        let passes =
-            IntCounterVec::new(Opts::new("kms_operator_passes_total", "Reconcile passes."), &["result"])?;
-        registry.register(Box::new(passes.clone()))?;
-        for result in ["ok", "conflict", "error"] {
+        let counter = |name: &str, help: &str, labels: &[&str]| {
+            registered(&registry, IntCounterVec::new(Opts::new(name, help), labels)?)
+        };
+        let build =
+            Opts::new("kms_build_info", "Always 1.").const_label("version", env!("CARGO_PKG_VERSION"));
+        registered(&registry, IntGauge::with_opts(build)?)?.set(1);
+        let pass_seconds = HistogramOpts::new("kms_operator_pass_seconds", "Time that each pass took.");
+        let passes = counter("kms_operator_passes_total", "Reconcile passes.", &["result"])?;
+        for result in ["ok", "conflict", "error", "panic"] {
             passes.with_label_values(&[result]);
         }
         Ok(Arc::new(Self {
@@ -57,6 +94,20 @@ impl Metrics {
                 "The hold that began an incident, then 0.",
                 &["pod", "lock"],
             )?,
+            leader: registered(
+                &registry,
+                IntGauge::new("kms_operator_leader", "1 while this process acts.")?,
+            )?,
+            pass_seconds: registered(
+                &registry,
+                Histogram::with_opts(pass_seconds.buckets(PASS_BUCKETS.into()))?,
+            )?,
+            watch_errors: counter(
+                "kms_operator_watch_errors_total",
+                "Failed lists and watches.",
+                &["scope", "resource"],
+            )?,
+            ready: AtomicBool::new(false),
             passes,
             registry,
             clusters: Mutex::default(),
@@ -67,7 +118,22 @@ impl Metrics {
         self.clusters.lock().push(clusters);
     }
 
-    pub(crate) fn count_pass(&self, result: &str) {
+    /// For good: an outage of the API server is no fault of this pod.
+    pub(crate) fn set_ready(&self) {
+        self.ready.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn lead(&self) -> Leading<'_> {
+        self.leader.set(1);
+        Leading(self)
+    }
+
+    pub(crate) fn watch_errors(&self, scope: &str, resource: &str) -> IntCounter {
+        self.watch_errors.with_label_values(&[scope, resource])
+    }
+
+    pub(crate) fn count_pass(&self, result: &str, took: Duration) {
+        self.pass_seconds.observe(took.as_secs_f64());
         self.passes.with_label_values(&[result]).inc();
     }
 
@@ -78,10 +144,14 @@ impl Metrics {
             gauge.reset();
         }
         for guarded in stores.iter().flat_map(Store::state) {
-            let Ok(cluster) = &guarded.0 else { continue };
-            let (namespace, name) = (cluster.namespace().unwrap_or_default(), cluster.name_any());
+            let (namespace, name) = (guarded.namespace().unwrap_or_default(), guarded.name_any());
             let set = |gauge: &IntGaugeVec, labels: &[&str], value: i32| {
                 gauge.with_label_values(&[&[namespace.as_str(), &name], labels].concat()).set(value.into());
+            };
+            let Ok(cluster) = &guarded.0 else {
+                set(&self.conditions, &[READY, "False", UNREADABLE], 1);
+                set(&self.conditions, &[STALLED, "True", UNREADABLE], 1);
+                continue;
             };
             let status = cluster.status.clone().unwrap_or_default();
             for condition in &status.conditions {
@@ -103,7 +173,7 @@ impl Metrics {
     fn answer(&self, path: &str) -> Result<Response<Full<Bytes>>, hyper::http::Error> {
         let (status, body) = match path {
             "/metrics" => (StatusCode::OK, self.render()),
-            "/readyz" if self.clusters.lock().is_empty() => {
+            "/readyz" if !self.ready.load(Ordering::Relaxed) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "starting\n".to_owned())
             }
             "/livez" | "/readyz" => (StatusCode::OK, "ok\n".to_owned()),

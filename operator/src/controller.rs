@@ -1,9 +1,16 @@
-//! Watches resources and schedules passes.
+//! Runs one controller for each watched namespace, for as long as this process leads.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+mod pass;
+mod received;
+mod watch;
+
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use futures::{Stream, StreamExt as _};
+use futures::{
+    FutureExt as _, StreamExt as _,
+    future::{BoxFuture, Shared, join_all, select_ok},
+};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{ConfigMap, Pod, Service},
@@ -11,33 +18,48 @@ use k8s_openapi::api::{
     policy::v1::PodDisruptionBudget,
 };
 use kube::{
-    Api, Client, ResourceExt as _,
+    Client, ResourceExt as _,
     api::ListParams,
     core::DeserializeGuard,
     runtime::{
-        Controller, WatchStreamExt as _,
+        Controller,
         controller::Action,
-        reflector::{self, ObjectRef, Store},
-        watcher,
+        reflector::{ObjectRef, Store},
     },
 };
 use parking_lot::Mutex;
-use tracing::Instrument as _;
+use tokio::signal::unix::{SignalKind, signal};
 
+use self::{pass::History, received::Received, watch::Scope};
 use crate::{
     admin::Metrics,
     api::KmsCluster,
     apply::Object,
-    build::{INSTANCE_LABEL, MANAGED_BY},
+    build::INSTANCE_LABEL,
+    leader::{Candidate, Election, Term},
     observe::Observer,
-    reconcile::{Error, Memo, reconcile},
 };
 
-const PASS_DEADLINE: Duration = Duration::from_secs(20);
+const START_DEADLINE: Duration = Duration::from_secs(20);
+/// For passes under way at SIGTERM. One that is cut short is taken up again from status.
+const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const MOST_DOUBLINGS: u32 = 6;
+/// The reason of the conditions of a resource that cannot be read.
+pub(crate) const UNREADABLE: &str = "Unreadable";
 
 /// One unreadable resource is that resource's problem, not the watch's.
 pub type Guarded = DeserializeGuard<KmsCluster>;
+type Stop = Shared<BoxFuture<'static, ()>>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub sidecar_image: String,
+    /// Empty for every namespace.
+    pub namespaces: Vec<String>,
+    /// Without one, the operator takes itself to be the only one.
+    pub election: Option<Election>,
+}
 
 pub struct Context {
     pub(crate) client: Client,
@@ -53,77 +75,121 @@ pub struct Context {
     /// Where the operator's own pods run.
     pub(crate) operator_namespace: String,
     clusters: Store<Guarded>,
-    /// By the resource's UID, with its count of failed passes.
-    memos: Mutex<HashMap<String, (Memo, u32)>>,
+    /// By the resource's UID.
+    histories: Mutex<HashMap<String, History>>,
     metrics: Arc<Metrics>,
+    term: Term,
 }
 
+/// Every namespace, with no election.
 pub async fn run(client: Client, sidecar_image: String, metrics: Arc<Metrics>) -> anyhow::Result<()> {
-    let clusters = Api::<Guarded>::all(client.clone());
-    tokio::time::timeout(PASS_DEADLINE, clusters.list_metadata(&ListParams::default().limit(1)))
+    run_with(client, Options { sidecar_image, ..Options::default() }, metrics).await
+}
+
+/// Returns after SIGTERM or SIGINT.
+pub async fn run_with(client: Client, options: Options, metrics: Arc<Metrics>) -> anyhow::Result<()> {
+    let stop = stop_signal().context("cannot handle signals")?;
+    let scopes = Scope::each(&client, &options.namespaces, &metrics);
+    tokio::select! {
+        () = stop.clone() => return Ok(()),
+        checked = check_access(&scopes) => checked?,
+    }
+    let lead = async |term: &Term| {
+        let _leading = metrics.lead();
+        let controllers = scopes.iter().map(|scope| control(scope, &options.sidecar_image, term, &stop));
+        let overdue = stop.clone().then(|()| tokio::time::sleep(DRAIN_DEADLINE));
+        tokio::select! {
+            _ = join_all(controllers) => {}
+            () = overdue => tracing::warn!("stopping with passes unfinished"),
+        }
+    };
+    let Some(election) = &options.election else {
+        metrics.set_ready();
+        lead(&Term::default()).await;
+        return Ok(());
+    };
+    let mut candidate = Candidate::new(client, election);
+    loop {
+        tracing::info!(lease = election.lease, identity = election.identity, "standing by");
+        let term = tokio::select! {
+            () = stop.clone() => break,
+            term = candidate.acquire(|| metrics.set_ready()) => term,
+        };
+        tracing::info!("leading");
+        // Dropping the controllers cancels their passes and empties their caches.
+        tokio::select! {
+            biased;
+            () = candidate.keep(&term) => tracing::warn!("the Lease is lost"),
+            () = lead(&term) => break,
+        }
+    }
+    candidate.release().await;
+    Ok(())
+}
+
+fn stop_signal() -> std::io::Result<Stop> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let either = async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    Ok(either.boxed().shared())
+}
+
+/// One namespace that works is enough to start; the others are retried.
+async fn check_access(scopes: &[Scope]) -> anyhow::Result<()> {
+    let one = ListParams::default().limit(1);
+    let lists = scopes.iter().map(|scope| Box::pin(async { scope.api::<Received>().list(&one).await }));
+    tokio::time::timeout(START_DEADLINE, select_ok(lists))
         .await
         .context("the API server did not answer")?
         .context("cannot list KmsClusters; install the chart, which has the CRD and the operator's RBAC")?;
-    let (pods, pod_changes) = ours(&client);
-    let (deployments, deployment_changes) = ours(&client);
-    let (services, service_changes) = ours(&client);
-    let (config_maps, config_map_changes) = ours(&client);
-    let (network_policies, network_policy_changes) = ours(&client);
-    let (budgets, budget_changes) = cached(&client, watcher::Config::default());
-    let controller = Controller::new(clusters, watcher::Config::default())
+    Ok(())
+}
+
+async fn control(scope: &Scope, sidecar_image: &str, term: &Term, stop: &Stop) {
+    let (clusters, cluster_changes) = scope.clusters();
+    let (pods, pod_changes) = scope.ours(|_| {});
+    let (deployments, deployment_changes) = scope.ours(|_| {});
+    let (services, service_changes) = scope.ours(|_| {});
+    // An incident's thread dumps are large, and only the plugin reads them.
+    let (config_maps, config_map_changes) = scope.ours(|map: &mut ConfigMap| map.binary_data = None);
+    let (network_policies, network_policy_changes) = scope.if_allowed(watch::labelled());
+    let (budgets, budget_changes) = scope.if_allowed(watch::everything());
+    scope.metrics.follow(clusters.clone());
+    let context = Context {
+        client: scope.client.clone(),
+        sidecar_image: sidecar_image.to_owned(),
+        observer: Observer::new(),
+        pods,
+        deployments,
+        services,
+        config_maps,
+        network_policies,
+        budgets,
+        operator_namespace: scope.client.default_namespace().to_owned(),
+        clusters: clusters.clone(),
+        histories: Mutex::default(),
+        metrics: scope.metrics.clone(),
+        term: term.clone(),
+    };
+    Controller::for_stream(cluster_changes, clusters)
         .watches_stream(pod_changes, cluster_of)
         .watches_stream(deployment_changes, cluster_of)
         .watches_stream(service_changes, cluster_of)
         .watches_stream(config_map_changes, cluster_of)
         .watches_stream(network_policy_changes, cluster_of)
         .watches_stream(budget_changes, cluster_of)
-        .shutdown_on_signal();
-    metrics.follow(controller.store());
-    let (observer, clusters, memos) = (Observer::new(), controller.store(), Mutex::default());
-    let context = Context {
-        operator_namespace: client.default_namespace().to_owned(),
-        network_policies,
-        budgets,
-        client,
-        sidecar_image,
-        observer,
-        pods,
-        deployments,
-        services,
-        config_maps,
-        clusters,
-        memos,
-        metrics,
-    };
-    let retry = |_, _: &std::convert::Infallible, _| Action::await_change();
-    controller
-        .run(|resource, context| async move { Ok(pass(&resource, &context).await) }, retry, Arc::new(context))
-        .for_each(|outcome| {
-            if let Err(kube::runtime::controller::Error::QueueError(error)) = outcome {
-                tracing::warn!(%error, "a watch failed, and will be retried");
-            }
-            std::future::ready(())
-        })
+        .graceful_shutdown_on(stop.clone())
+        .run(
+            |resource, context| async move { Ok(pass::run(&resource, &context).await) },
+            |_, _: &Infallible, _| Action::await_change(),
+            Arc::new(context),
+        )
+        .for_each(|_| std::future::ready(()))
         .await;
-    Ok(())
-}
-
-/// A cache of the objects with our label, and their changes.
-fn ours<K: Object>(client: &Client) -> (Store<K>, impl Stream<Item = watcher::Result<K>> + use<K>) {
-    cached(client, watcher::Config::default().labels(MANAGED_BY))
-}
-
-fn cached<K: Object>(
-    client: &Client,
-    which: watcher::Config,
-) -> (Store<K>, impl Stream<Item = watcher::Result<K>> + use<K>) {
-    let (store, writer) = reflector::store();
-    let changes = watcher(Api::<K>::all(client.clone()), which)
-        .default_backoff()
-        .modify(|object| object.meta_mut().managed_fields = None)
-        .reflect(writer)
-        .touched_objects();
-    (store, changes)
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "the controller's signature")]
@@ -131,44 +197,21 @@ fn cluster_of<K: Object>(object: K) -> Option<ObjectRef<Guarded>> {
     Some(ObjectRef::new(object.labels().get(INSTANCE_LABEL)?).within(&object.namespace()?))
 }
 
-async fn pass(guarded: &Guarded, context: &Context) -> Action {
-    let span = tracing::info_span!("cluster", namespace = guarded.namespace(), name = guarded.name_any());
-    let resource = match &guarded.0 {
-        Ok(resource) if resource.metadata.deletion_timestamp.is_none() => resource,
-        Ok(_) => return Action::await_change(),
-        Err(unreadable) => {
-            tracing::error!(parent: &span, %unreadable, "this KmsCluster is ignored until it is edited");
-            return Action::await_change();
-        }
-    };
-    let uid = resource.uid().unwrap_or_default();
-    let (mut memo, failures) = context.memos.lock().remove(&uid).unwrap_or_default();
-    let work = async {
-        // An empty cache would read as "no pods".
-        context.pods.wait_until_ready().await.map_err(|_| Error::TimedOut)?;
-        context.budgets.wait_until_ready().await.map_err(|_| Error::TimedOut)?;
-        Box::pin(reconcile(resource, context, &mut memo)).await
-    };
-    let outcome = tokio::time::timeout(PASS_DEADLINE, work.instrument(span.clone()))
-        .await
-        .unwrap_or(Err(Error::TimedOut));
-    let (result, pause, failures) = match outcome {
-        Ok(pause) => ("ok", pause, 0),
-        // Our copy was out of date, and the newer one is on its way.
-        Err(Error::Kube(kube::Error::Api(refusal))) if refusal.code == 409 => {
-            ("conflict", FIRST_BACKOFF, failures)
-        }
-        Err(error) => {
-            tracing::warn!(parent: &span, %error, "the pass failed, and will be retried");
-            ("error", FIRST_BACKOFF * 2_u32.pow(failures.min(6)), failures + 1)
-        }
-    };
-    context.metrics.count_pass(result);
-    let mut memos = context.memos.lock();
-    memos.insert(uid, (memo, failures));
-    if memos.len() > context.clusters.len() {
-        let live: Vec<_> = context.clusters.state().iter().filter_map(|cluster| cluster.uid()).collect();
-        memos.retain(|uid, _| live.contains(uid));
+/// The pause after a failure that follows `earlier` others.
+fn backoff(earlier: u32) -> Duration {
+    FIRST_BACKOFF * 2_u32.pow(earlier.min(MOST_DOUBLINGS))
+}
+
+/// Up to a tenth less, so that what began together does not stay in step.
+fn jittered(pause: Duration) -> Duration {
+    pause.mul_f64(1.0 - fastrand::f64() / 10.0)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_pause_after_failures_doubles_up_to_a_limit() {
+        let pauses = [0, 1, 2, 6, u32::MAX].map(|earlier| super::backoff(earlier).as_millis());
+        assert_eq!(pauses, [250, 500, 1000, 16_000, 16_000]);
     }
-    Action::requeue(pause)
 }

@@ -1,0 +1,224 @@
+//! Runs one pass so that its failure, whatever the kind, stays that resource's own.
+
+use std::{future::poll_fn, panic::AssertUnwindSafe, pin::pin, task::Poll, time::Duration};
+
+use futures::FutureExt as _;
+use k8s_openapi::jiff::Timestamp;
+use kms_common::dump::printable;
+use kube::{
+    Api, Resource as _, ResourceExt as _,
+    api::PostParams,
+    runtime::{
+        controller::Action,
+        events::{Event, EventType, Recorder},
+    },
+};
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+use tracing::Instrument as _;
+
+use super::{Context, Guarded, UNREADABLE, backoff, jittered, received::Received};
+use crate::{
+    api::KmsClusterStatus,
+    apply::FIELD_MANAGER,
+    conditions,
+    leader::Term,
+    reconcile::{Error, Memo, reconcile},
+};
+
+const PASS_DEADLINE: Duration = Duration::from_secs(20);
+const EVENT_DEADLINE: Duration = Duration::from_secs(5);
+/// An edit starts a pass at once; this only bounds the wait.
+const UNREADABLE_INTERVAL: Duration = Duration::from_secs(3600);
+/// An Event's note takes 1,024 bytes, and a character up to four.
+const MAX_CAUSE_CHARS: usize = 200;
+/// Failed passes in a row, about 8 s of them, after which the resource gets an Event.
+const FAILURES_BEFORE_EVENT: u32 = 5;
+
+/// What one pass over a resource leaves for the next.
+#[derive(Default)]
+pub struct History {
+    memo: Memo,
+    failures: u32,
+    /// The last warning that was sent.
+    warned: Option<String>,
+}
+
+#[derive(Debug)]
+enum Outcome {
+    Done(Duration),
+    Failed(Error),
+    Panicked,
+    Deposed,
+}
+
+pub async fn run(guarded: &Guarded, context: &Context) -> Action {
+    if guarded.meta().deletion_timestamp.is_some() {
+        return Action::await_change();
+    }
+    let span = tracing::info_span!("cluster", namespace = guarded.namespace(), name = guarded.name_any());
+    let uid = guarded.uid().unwrap_or_default();
+    let mut history = context.histories.lock().remove(&uid).unwrap_or_default();
+    let pause = attempt(guarded, context, &mut history).instrument(span).await;
+    let mut histories = context.histories.lock();
+    histories.insert(uid, history);
+    if histories.len() > context.clusters.len() {
+        let live: Vec<_> = context.clusters.state().iter().filter_map(|cluster| cluster.uid()).collect();
+        histories.retain(|uid, _| live.contains(uid));
+    }
+    Action::requeue(jittered(pause))
+}
+
+/// Returns when to look again.
+async fn attempt(guarded: &Guarded, context: &Context, history: &mut History) -> Duration {
+    let began = Instant::now();
+    let work = async {
+        match &guarded.0 {
+            Ok(resource) => {
+                caches_filled(context).await.ok_or(Error::TimedOut)?;
+                Box::pin(reconcile(resource, context, &mut history.memo)).await
+            }
+            Err(invalid) => {
+                let cause = printable(&invalid.error, MAX_CAUSE_CHARS);
+                let note =
+                    format!("{cause}; correct it. Until then the operator leaves this cluster as it is");
+                warn(guarded, context, history, UNREADABLE, &note).await;
+                Box::pin(mark_unreadable(guarded, context, &note)).await?;
+                Ok(UNREADABLE_INTERVAL)
+            }
+        }
+    };
+    let outcome = contained(work, &context.term, PASS_DEADLINE).await;
+    let count = |result| context.metrics.count_pass(result, began.elapsed());
+    let cause = match outcome {
+        Outcome::Done(pause) => {
+            count("ok");
+            history.failures = 0;
+            history.warned.take_if(|_| guarded.0.is_ok());
+            return pause;
+        }
+        Outcome::Deposed => return backoff(0),
+        // Our copy was out of date, and the newer one is on its way.
+        Outcome::Failed(Error::Kube(kube::Error::Api(refusal))) if refusal.code == 409 => {
+            count("conflict");
+            return backoff(0);
+        }
+        Outcome::Failed(error) => {
+            count("error");
+            error.to_string()
+        }
+        Outcome::Panicked => {
+            count("panic");
+            // It may have been left half updated.
+            history.memo = Memo::default();
+            "the operator has a bug that this resource sets off".to_owned()
+        }
+    };
+    tracing::warn!(error = cause, "the pass failed, and will be retried");
+    if history.failures == FAILURES_BEFORE_EVENT {
+        let note = format!("{}; see the operator's log", printable(&cause, MAX_CAUSE_CHARS));
+        warn(guarded, context, history, "PassFailing", &note).await;
+    }
+    history.failures = history.failures.saturating_add(1);
+    backoff(history.failures - 1)
+}
+
+/// An empty cache would read as "there are none".
+async fn caches_filled(context: &Context) -> Option<()> {
+    context.pods.wait_until_ready().await.ok()?;
+    context.deployments.wait_until_ready().await.ok()?;
+    context.services.wait_until_ready().await.ok()?;
+    context.config_maps.wait_until_ready().await.ok()?;
+    context.network_policies.wait_until_ready().await.ok()?;
+    context.budgets.wait_until_ready().await.ok()
+}
+
+/// The term is checked before each step: a process that was frozen may resume a pass before its timers fire.
+async fn contained(
+    work: impl Future<Output = Result<Duration, Error>>,
+    term: &Term,
+    deadline: Duration,
+) -> Outcome {
+    let mut work = pin!(timeout(deadline, AssertUnwindSafe(work).catch_unwind()).map(|ended| match ended {
+        Ok(Ok(result)) => result.map_or_else(Outcome::Failed, Outcome::Done),
+        Ok(Err(_)) => Outcome::Panicked,
+        Err(_) => Outcome::Failed(Error::TimedOut),
+    }));
+    poll_fn(|task| if term.is_over() { Poll::Ready(Outcome::Deposed) } else { work.as_mut().poll(task) })
+        .await
+}
+
+/// Sends an Event, unless the last one said the same.
+async fn warn(guarded: &Guarded, context: &Context, history: &mut History, reason: &str, note: &str) {
+    if history.warned.as_deref() == Some(note) {
+        return;
+    }
+    tracing::warn!(reason, "{note}");
+    let event = Event {
+        type_: EventType::Warning,
+        reason: reason.to_owned(),
+        note: Some(note.to_owned()),
+        action: "Reconcile".to_owned(),
+        secondary: None,
+    };
+    let recorder = Recorder::new(context.client.clone(), FIELD_MANAGER.into());
+    let sent = timeout(EVENT_DEADLINE, Box::pin(recorder.publish(&event, &guarded.object_ref(&())))).await;
+    history.warned = matches!(sent, Ok(Ok(()))).then(|| note.to_owned());
+}
+
+/// Changes the conditions alone. The rest of status, with the pinned master key, stays as it is.
+async fn mark_unreadable(guarded: &Guarded, context: &Context, message: &str) -> Result<(), Error> {
+    let api = Api::<Received>::namespaced(context.client.clone(), &guarded.namespace().unwrap_or_default());
+    let mut live = api.get(&guarded.name_any()).await?;
+    if live.resource_version() != guarded.resource_version() {
+        return Ok(());
+    }
+    let generation = guarded.meta().generation;
+    let now = Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default();
+    let old = live.document["status"].clone();
+    let known = serde_json::from_value::<KmsClusterStatus>(json!({"conditions": old["conditions"]}));
+    let known = known.unwrap_or_default().conditions;
+    let stalled = conditions::stamp(conditions::stalled(UNREADABLE, message), &known, generation, now);
+    if stalled != known {
+        live.document["status"]["conditions"] = json!(stalled);
+        live.document["status"]["observedGeneration"] = json!(generation);
+        live.document["metadata"]["managedFields"].take();
+        api.replace_status(&guarded.name_any(), &PostParams::default(), &live).await?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    const SOON: Duration = Duration::from_millis(20);
+
+    #[tokio::test]
+    async fn a_pass_that_panics_or_hangs_ends_as_a_failure_of_its_own() {
+        let term = Term::default();
+        let outcomes = tokio::join!(
+            contained(async { panic!("a bug") }, &term, PASS_DEADLINE),
+            contained(std::future::pending(), &term, SOON),
+            contained(async { Ok(SOON) }, &term, PASS_DEADLINE),
+        );
+        assert!(
+            matches!(outcomes, (Outcome::Panicked, Outcome::Failed(Error::TimedOut), Outcome::Done(SOON))),
+            "{outcomes:?}"
+        );
+    }
+
+    #[tokio::test]
+    async fn a_pass_takes_no_step_after_the_term_has_ended() {
+        let (term, acted) = (Term::until(Instant::now() + SOON), Cell::new(false));
+        let work = async {
+            tokio::time::sleep(SOON).await;
+            acted.set(true);
+            Ok(SOON)
+        };
+        assert!(matches!(contained(work, &term, PASS_DEADLINE).await, Outcome::Deposed));
+        assert!(!acted.get());
+    }
+}
