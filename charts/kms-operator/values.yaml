@@ -2,21 +2,45 @@
 image:
   repository: localhost/kms-operator
   tag: ""
+  # Such as sha256:0123... It decides what is pulled, whatever the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 
 # The image that runs beside each KMS.
 sidecarImage:
   repository: localhost/kms-sidecar
   tag: ""
+  digest: ""
 
 # For the operator's image. A KmsCluster has its own spec.imagePullSecrets.
 imagePullSecrets: []
+
+# The namespaces to watch, which have to exist. Each gets a Role. Empty means all, with a ClusterRole.
+namespaces: []
+
+crds:
+  # Turn it off if another release, or another tool, looks after the CRD.
+  install: true
+  # If false, uninstalling deletes the CRD, and with it every KmsCluster and its pods.
+  keep: true
+
+# One leads and the others stand by.
+replicas: 1
+leaderElection:
+  # How long a standby waits for a leader that has gone silent.
+  leaseSeconds: 15
 
 resources:
   requests: {cpu: 20m, memory: 48Mi}
   limits: {memory: 256Mi}
 nodeSelector: {}
 tolerations: []
+affinity: {}
+# Empty means that replicas prefer different nodes.
+topologySpreadConstraints: []
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
 
 monitoring:
   # PodMonitors and a PrometheusRule. "auto" installs them if the Prometheus operator's CRDs exist.

@@ -1,5 +1,5 @@
 # Expects job="kms" on KMS pods and job="kms-operator" on the operator. Runbooks are in docs/alerts.md.
-# The operator's series are aggregated, so that an alert outlives the operator's pod.
+# The operator's series are aggregated, so that an alert outlives the operator's pod. Only the leader has series about clusters.
 groups:
   - name: kms-stalls
     # Shorter than the look-back of KmsLockHeldTooLong, or a breach could fall between evaluations.
@@ -211,3 +211,19 @@ groups:
         annotations:
           summary: The KMS operator is gone from Prometheus.
           description: No target of job kms-operator is up, so restarts and several KMS alerts may have stopped.
+      - alert: KmsOperatorNoLeader
+        # A standby is up and ready too, so KmsOperatorAbsent would not notice.
+        expr: max by (namespace) (kms_operator_leader) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No KMS operator leads.
+          description: The operator's pods run but none holds the Lease, so restarts and several KMS alerts have stopped.
+      - alert: KmsOperatorWatchFailing
+        # A watch that keeps failing is retried at least every 16 s.
+        expr: sum by (scope, resource) (increase(kms_operator_watch_errors_total[2m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The KMS operator cannot watch what it manages.
+          description: For 10 minutes the operator has failed to watch {{ $labels.resource }} in namespace {{ $labels.scope }}.

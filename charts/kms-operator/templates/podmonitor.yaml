@@ -1,5 +1,5 @@
 {{- if include "kms-operator.monitored" . }}
-{{- $labels := merge (include "kms-operator.labels" . | fromYaml) .Values.monitoring.labels }}
+{{- $labels := merge (include "kms-operator.labels" . | fromYaml) (include "kms-operator.strings" .Values.monitoring.labels | fromJson) }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
@@ -7,7 +7,11 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- toYaml $labels | nindent 4 }}
 spec:
+  {{- with .Values.namespaces }}
+  namespaceSelector: {matchNames: {{ toJson . }}}
+  {{- else }}
   namespaceSelector: {any: true}
+  {{- end }}
   selector:
     matchLabels:
       app.kubernetes.io/managed-by: kms-operator

@@ -1,15 +1,13 @@
+{{- $name := include "kms-operator.name" . }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: {{ include "kms-operator.name" . }}
+  name: {{ $name }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "kms-operator.labels" . | nindent 4 }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ include "kms-operator.name" . }}
-  labels: {{- include "kms-operator.labels" . | nindent 4 }}
+{{- /* The same rules in each listed namespace or, with no list, in the whole cluster. */}}
+{{- range $namespace := .Values.namespaces | default (list "") }}
+{{- include "kms-operator.binding" (list $ $name $namespace) }}
 rules:
   - {apiGroups: [kms-operator.dev], resources: [kmsclusters], verbs: [get, list, watch]}
   - {apiGroups: [kms-operator.dev], resources: [kmsclusters/status, kmsclusters/finalizers], verbs: [update]}
@@ -25,17 +23,31 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+{{- end }}
+{{- include "kms-operator.binding" (list . (printf "%s-lease" $name) .Release.Namespace) }}
+rules:
+  # Kubernetes cannot limit create to one name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote $name }}], verbs: [get, update]}
+
+{{- /* A binding to the operator, then its role up to the rules. Takes the root, a name, and a namespace or "". */}}
+{{- define "kms-operator.binding" }}
+{{- $root := index . 0 }}
+{{- $namespace := index . 2 }}
+{{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
+{{- $metadata := dict "name" (index . 1) "labels" (include "kms-operator.labels" $root | fromYaml) }}
+{{- if $namespace }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{ include "kms-operator.name" . }}
-  labels: {{- include "kms-operator.labels" . | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ include "kms-operator.name" . }}
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $metadata.name }}}
 subjects:
   - kind: ServiceAccount
-    name: {{ include "kms-operator.name" . }}
-    namespace: {{ .Release.Namespace }}
+    name: {{ include "kms-operator.name" $root }}
+    namespace: {{ quote $root.Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+{{- end }}
