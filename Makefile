@@ -1,8 +1,8 @@
-# Every target but `crds` needs root on Debian: see docs/testing.md.
+# Every target but `crds`, `deny` and `install-check` needs root on Debian: see docs/testing.md.
 TOOLS := $(or $(KMS_LAB_TOOLS),/var/cache/kms-operator-lab)
 export PATH := $(PATH):$(TOOLS)/conda/bin:$(TOOLS)/debian/usr/bin
 
-.PHONY: demo test lint tokens relay-tests scenarios conformance bench images crds install build
+.PHONY: demo test lint tokens relay-tests scenarios conformance bench images crds deny install-check install build
 .NOTPARALLEL:
 
 # KEEP=1 leaves the cluster up.
@@ -54,6 +54,15 @@ images: build
 crds:
 	cargo run --locked -q --bin kms-operator -- crd > crds/kmsclusters.yaml
 	cp crds/kmsclusters.yaml charts/kms-operator/files/
+	cargo run --locked -q --bin kms-operator -- reference > docs/reference.md
+
+# Needs cargo-deny. ONLY='licenses bans sources' leaves out the advisories, which it downloads.
+deny:
+	cargo deny --locked check $(ONLY)
+
+# Too slow for `test`. Needs helm. FLAGS go to `cargo install`.
+install-check:
+	tests/scripts/install-check.sh $(FLAGS)
 
 install:
 	@tests/scripts/install.sh
