@@ -43,8 +43,17 @@ pub fn secret(name: &str, entries: &[(&str, &str)]) {
     apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}));
 }
 
-/// The audit log's record of every write that the operator has sent.
+/// The audit log's record of every write that the operator has sent, but for those that keep its Lease.
 pub fn operator_writes() -> Vec<Value> {
+    let mut requests = operator_requests();
+    requests.retain(|request| {
+        !["get", "list", "watch"].iter().any(|read| request["verb"] == *read)
+            && request["objectRef"]["resource"] != "leases"
+    });
+    requests
+}
+
+pub fn operator_requests() -> Vec<Value> {
     let log = std::fs::read_to_string(path("operator-writes.log")).unwrap_or_default();
     log.lines().filter_map(|entry| serde_json::from_str(entry).ok()).collect()
 }

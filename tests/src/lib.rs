@@ -13,6 +13,7 @@ pub mod kms;
 pub mod kubectl;
 pub mod ledger;
 mod node;
+pub mod operator;
 pub mod pod;
 pub mod postgres;
 pub mod prometheus;

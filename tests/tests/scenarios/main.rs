@@ -4,6 +4,7 @@ mod firewall;
 mod keys;
 mod lifecycle;
 mod locks;
+mod operator;
 mod tls;
 mod tokens;
 
@@ -50,6 +51,7 @@ fn main() {
         keys::following::ALL,
         keys::database::ALL,
         locks::ALL,
+        operator::ALL,
         tokens::ALL,
         tls::ALL,
     ]
