@@ -13,7 +13,7 @@ use futures::{
 };
 use k8s_openapi::api::{
     apps::v1::Deployment,
-    core::v1::{ConfigMap, Pod, Service},
+    core::v1::{ConfigMap, Container, Pod, Service},
     networking::v1::NetworkPolicy,
     policy::v1::PodDisruptionBudget,
 };
@@ -65,6 +65,7 @@ pub struct Context {
     pub(crate) client: Client,
     pub(crate) sidecar_image: String,
     pub(crate) observer: Observer,
+    /// Without init containers, and with only the names of the others: see `trim_pod`.
     pub(crate) pods: Store<Pod>,
     pub(crate) deployments: Store<Deployment>,
     pub(crate) services: Store<Service>,
@@ -151,7 +152,7 @@ async fn check_access(scopes: &[Scope]) -> anyhow::Result<()> {
 
 async fn control(scope: &Scope, sidecar_image: &str, term: &Term, stop: &Stop) {
     let (clusters, cluster_changes) = scope.clusters();
-    let (pods, pod_changes) = scope.ours(|_| {});
+    let (pods, pod_changes) = scope.ours(trim_pod);
     let (deployments, deployment_changes) = scope.ours(|_| {});
     let (services, service_changes) = scope.ours(|_| {});
     // An incident's thread dumps are large, and only the plugin reads them.
@@ -190,6 +191,15 @@ async fn control(scope: &Scope, sidecar_image: &str, term: &Term, stop: &Stop) {
         )
         .for_each(|_| std::future::ready(()))
         .await;
+}
+
+/// Containers are most of a pod, and pods most of the caches.
+fn trim_pod(pod: &mut Pod) {
+    if let Some(spec) = &mut pod.spec {
+        let name_only =
+            |container: &Container| Container { name: container.name.clone(), ..Default::default() };
+        (spec.containers, spec.init_containers) = (spec.containers.iter().map(name_only).collect(), None);
+    }
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "the controller's signature")]

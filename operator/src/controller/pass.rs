@@ -35,6 +35,11 @@ const MAX_CAUSE_CHARS: usize = 200;
 /// Failed passes in a row, about 8 s of them, after which the resource gets an Event.
 const FAILURES_BEFORE_EVENT: u32 = 5;
 
+/// First passes are spread over this long for each cluster, up to a limit. All at once, each would open its
+/// own connection to the API server, and that would be the peak of memory.
+const SPREAD_EACH: Duration = Duration::from_millis(50);
+const MAX_SPREAD: Duration = Duration::from_secs(5);
+
 /// What one pass over a resource leaves for the next.
 #[derive(Default)]
 pub struct History {
@@ -58,8 +63,15 @@ pub async fn run(guarded: &Guarded, context: &Context) -> Action {
     }
     let span = tracing::info_span!("cluster", namespace = guarded.namespace(), name = guarded.name_any());
     let uid = guarded.uid().unwrap_or_default();
-    let mut history = context.histories.lock().remove(&uid).unwrap_or_default();
-    let pause = attempt(guarded, context, &mut history).instrument(span).await;
+    let known = context.histories.lock().remove(&uid);
+    let (history, pause) = if let Some(mut history) = known {
+        let pause = attempt(guarded, context, &mut history).instrument(span).await;
+        (history, pause)
+    } else {
+        wait_for_first_turn(context).await;
+        // Our copy may be out of date by now, so the first pass is the next.
+        (History::default(), Duration::ZERO)
+    };
     let mut histories = context.histories.lock();
     histories.insert(uid, history);
     if histories.len() > context.clusters.len() {
@@ -67,6 +79,13 @@ pub async fn run(guarded: &Guarded, context: &Context) -> Action {
         histories.retain(|uid, _| live.contains(uid));
     }
     Action::requeue(jittered(pause))
+}
+
+async fn wait_for_first_turn(context: &Context) {
+    // First, or they would all meet again at this wait. The pass reports caches that never fill.
+    let _ = timeout(PASS_DEADLINE, caches_filled(context)).await;
+    let others = u32::try_from(context.clusters.len()).unwrap_or(u32::MAX).saturating_sub(1);
+    tokio::time::sleep((SPREAD_EACH * others).min(MAX_SPREAD).mul_f64(fastrand::f64())).await;
 }
 
 /// Returns when to look again.

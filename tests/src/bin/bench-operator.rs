@@ -31,12 +31,14 @@ use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-const REST: Duration = Duration::from_secs(30);
+/// Two rounds of reading every Secret.
+const REST: Duration = Duration::from_secs(23);
 /// Longer than the pause between calm passes, so that the operator sees each hold before it is a breach.
 const SLO: Duration = Duration::from_secs(4);
-const VICTIMS: u8 = 15;
+/// In each of four rounds.
+const VICTIMS: u8 = 8;
 /// Not a divisor of the operator's intervals, so that breaches fall all over them.
-const STAGGER: Duration = Duration::from_millis(430);
+const STAGGER: Duration = Duration::from_millis(370);
 
 /// When each wedged stand-in took its lock.
 type Holds = Arc<Mutex<HashMap<IpAddr, SystemTime>>>;
@@ -46,19 +48,19 @@ fn main() {
     let lab = Lab::start();
     let holds = start_stand_ins(&lab);
     signal(pid_of("kube-scheduler"), Signal::SIGSTOP);
-    let (none, mut lines) = (at_rest(), Vec::new());
+    let (none, mut lines) = (at_rest(REST / 4), Vec::new());
     let [ten, hundred] = [0..10, 10..100].map(|clusters| {
         add_clusters(&lab, clusters);
-        at_rest()
+        at_rest(REST)
     });
     lines.push(
-        "clusters  CPU, % of a core  passes/s  API requests/s  writes  Lease writes  resident MB  peak MB"
+        "clusters  CPU, % of a core  passes/s  API requests/s  writes  Lease writes/s  resident MB  peak MB"
             .to_owned(),
     );
     for (clusters, cost) in [(0, &none), (10, &ten), (100, &hundred)] {
         let Cost { cpu, passes, requests, writes, renewals, resident, peak } = cost;
         lines.push(format!(
-            "{clusters:8}  {cpu:16.2}  {passes:8.1}  {requests:14.1}  {writes:6}  {renewals:12}  {resident:11.1}  {peak:7.1}"
+            "{clusters:8}  {cpu:16.2}  {passes:8.1}  {requests:14.1}  {writes:6}  {renewals:14.2}  {resident:11.1}  {peak:7.1}"
         ));
     }
     let growth = |of: fn(&Cost) -> f64| (of(&hundred) - of(&none)) / (of(&ten) - of(&none));
@@ -69,22 +71,28 @@ fn main() {
         growth(|cost| cost.resident)
     ));
 
-    let reachable = evictions(&holds, 0..VICTIMS);
+    // Before and after, so that a change in the machine's load weighs on both sides.
+    let mut reachable = evictions(&holds, 0..VICTIMS);
     let operator = &Operator::pods::<1>()[0];
-    let unreachable = 2 * VICTIMS..100;
+    let unreachable = 4 * VICTIMS..100;
     let hole = BlackHole::new(&format!(
         "ip daddr {}-{}",
         address(unreachable.start, 0),
         address(unreachable.end, 0)
     ));
-    wait::until("the operator misses their reports", || {
+    let silent = || {
         operator.get("metrics").matches(r#"reason="NoReports",status="Unknown",type="SloBreached""#).count()
-            >= unreachable.len()
-    });
-    let beside = evictions(&holds, VICTIMS..2 * VICTIMS);
+    };
+    wait::until("the operator misses their reports", || silent() >= unreachable.len());
+    let beside = [1, 2].map(|round| evictions(&holds, round * VICTIMS..(round + 1) * VICTIMS)).concat();
     drop(hole);
-    let summary = |delays: &[f64]| (delays[delays.len() / 2], delays[delays.len() - 1]);
-    let ((median, worst), (median_beside, worst_beside)) = (summary(&reachable), summary(&beside));
+    wait::until("it has their reports again", || silent() == 0);
+    reachable.extend(evictions(&holds, 3 * VICTIMS..4 * VICTIMS));
+    let summary = |mut delays: Vec<f64>| {
+        delays.sort_by(f64::total_cmp);
+        (delays[delays.len() / 2], delays[delays.len() - 1])
+    };
+    let ((median, worst), (median_beside, worst_beside)) = (summary(reachable), summary(beside));
     lines.push(format!("breach to eviction, all pods reachable: median {median:.2} s, worst {worst:.2} s"));
     lines.push(format!(
         "with the pods of {} other clusters black-holed: median {median_beside:.2} s ({:.2}x), worst {worst_beside:.2} s ({:.2}x)",
@@ -174,7 +182,7 @@ fn add_clusters(lab: &Lab, clusters: Range<u8>) {
     });
     let mut writes = 0;
     wait::until("the operator has settled", || {
-        sleep(Duration::from_secs(4));
+        sleep(Duration::from_secs(3));
         std::mem::replace(&mut writes, kubectl::operator_writes().len()) == writes
     });
 }
@@ -184,12 +192,12 @@ struct Cost {
     passes: f64,
     requests: f64,
     writes: usize,
-    renewals: usize,
+    renewals: f64,
     resident: f64,
     peak: f64,
 }
 
-fn at_rest() -> Cost {
+fn at_rest(rest: Duration) -> Cost {
     let [operator] = Operator::pods();
     let on_cpu = || {
         let threads =
@@ -201,35 +209,35 @@ fn at_rest() -> Cost {
     };
     let passes = || operator.metric("kms_operator_passes_total");
     let (passes_before, cpu_before, began) = (passes(), on_cpu(), SystemTime::now());
-    sleep(REST);
+    sleep(rest);
     let (cpu, passes) = (on_cpu().saturating_sub(cpu_before), passes() - passes_before);
     let during = |mut requests: Vec<Value>| {
-        requests.retain(|request| (began..began + REST).contains(&received(request)));
+        requests.retain(|request| (began..began + rest).contains(&received(request)));
         requests
     };
     let requests = during(kubectl::operator_requests());
     let is_renewal =
         |request: &&Value| request["verb"] == "update" && request["objectRef"]["resource"] == "leases";
     Cost {
-        cpu: 100.0 * cpu.div_duration_f64(REST),
-        passes: passes / REST.as_secs_f64(),
-        requests: requests.iter().map(|_| 1.0).sum::<f64>() / REST.as_secs_f64(),
+        cpu: 100.0 * cpu.div_duration_f64(rest),
+        passes: passes / rest.as_secs_f64(),
+        requests: requests.iter().map(|_| 1.0).sum::<f64>() / rest.as_secs_f64(),
         writes: during(kubectl::operator_writes()).len(),
-        renewals: requests.iter().filter(is_renewal).count(),
+        renewals: requests.iter().filter(is_renewal).map(|_| 1.0).sum::<f64>() / rest.as_secs_f64(),
         resident: megabytes("VmRSS"),
         peak: megabytes("VmHWM"),
     }
 }
 
-/// Wedges one pod of each cluster. Returns the seconds from each breach until the API server had its eviction, sorted.
+/// Wedges one pod of each cluster. Returns the seconds from each breach until the API server had its eviction.
 fn evictions(holds: &Holds, victims: Range<u8>) -> Vec<f64> {
     progress("wedging pods");
     let began = SystemTime::now();
     let since = |cluster: u8| began + STAGGER * u32::from(cluster - victims.start);
     holds.lock().extend(victims.clone().map(|cluster| (address(cluster, 0), since(cluster))));
     // Reading the audit log would take a core from the operator.
-    sleep(STAGGER * VICTIMS.into() + 2 * SLO);
-    let mut delays = wait::until_ok("every wedged pod is evicted", || {
+    sleep(STAGGER * VICTIMS.into() + SLO + Duration::from_secs(2));
+    wait::until_ok("every wedged pod is evicted", || {
         let writes = kubectl::operator_writes();
         let delay = |cluster: u8| {
             let eviction = writes.iter().find(|write| {
@@ -241,9 +249,7 @@ fn evictions(holds: &Holds, victims: Range<u8>) -> Vec<f64> {
             Ok(delay.expect("no pod is evicted before its breach").as_secs_f64())
         };
         victims.clone().map(delay).collect::<Result<Vec<_>, u8>>()
-    });
-    delays.sort_by(f64::total_cmp);
-    delays
+    })
 }
 
 /// The kubelet starts the container again, with no scheduler.
