@@ -134,6 +134,9 @@ pub fn notices(cluster: &ValidatedCluster, standing: &Standing) -> impl Iterator
     let unbudgeted = standing.no_budget.as_ref().and_then(|absence| {
         let (reason, message) = match absence {
             Absence::Disabled => return None,
+            Absence::Forbidden => {
+                ("Forbidden", "the operator may not list PodDisruptionBudgets; upgrade its chart".to_owned())
+            }
             Absence::TheirsApplies(name) => {
                 ("YoursApplies", format!("PodDisruptionBudget {name} takes the place of the operator's"))
             }

@@ -4,7 +4,12 @@ mod pass;
 mod received;
 mod watch;
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use anyhow::Context as _;
 use futures::{
@@ -73,6 +78,8 @@ pub struct Context {
     pub(crate) network_policies: Store<NetworkPolicy>,
     /// Users' too, since a pod with two budgets cannot be evicted.
     pub(crate) budgets: Store<PodDisruptionBudget>,
+    /// As under the role of an earlier chart.
+    pub(crate) budgets_forbidden: Arc<AtomicBool>,
     /// Where the operator's own pods run.
     pub(crate) operator_namespace: String,
     clusters: Store<Guarded>,
@@ -157,8 +164,8 @@ async fn control(scope: &Scope, sidecar_image: &str, term: &Term, stop: &Stop) {
     let (services, service_changes) = scope.ours(|_| {});
     // An incident's thread dumps are large, and only the plugin reads them.
     let (config_maps, config_map_changes) = scope.ours(|map: &mut ConfigMap| map.binary_data = None);
-    let (network_policies, network_policy_changes) = scope.if_allowed(watch::labelled());
-    let (budgets, budget_changes) = scope.if_allowed(watch::everything());
+    let ((network_policies, network_policy_changes), _) = scope.if_allowed(watch::labelled());
+    let ((budgets, budget_changes), budgets_forbidden) = scope.if_allowed(watch::everything());
     scope.metrics.follow(clusters.clone());
     let context = Context {
         client: scope.client.clone(),
@@ -170,6 +177,7 @@ async fn control(scope: &Scope, sidecar_image: &str, term: &Term, stop: &Stop) {
         config_maps,
         network_policies,
         budgets,
+        budgets_forbidden,
         operator_namespace: scope.client.default_namespace().to_owned(),
         clusters: clusters.clone(),
         histories: Mutex::default(),

@@ -13,6 +13,8 @@ use crate::{apply::ensure_ours, build, observe::ObservedPod, validate::Validated
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Absence {
     Disabled,
+    /// The operator's role does not cover budgets.
+    Forbidden,
     /// The API server refuses to evict a pod that has two budgets.
     TheirsApplies(String),
     /// The drain that waits for this pod has taken the room that it needs.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     time::{Duration, Instant},
 };
 
@@ -100,7 +100,8 @@ impl Objects<'_> {
             }
             None => remove(client, &context.network_policies, cluster).await?,
         }
-        let no_budget = disruption::absence(cluster, &context.budgets.state(), self.pods, self.now);
+        let no_budget = disruption::absence(cluster, &context.budgets.state(), self.pods, self.now)
+            .or(context.budgets_forbidden.load(Ordering::Relaxed).then_some(Absence::Forbidden));
         match no_budget {
             None => drop(
                 memo.applied

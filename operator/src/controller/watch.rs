@@ -1,6 +1,13 @@
 //! The watches and caches of one namespace, or of all.
 
-use std::{collections::BTreeSet, future::ready, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    future::ready,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use futures::{Stream, StreamExt as _, stream::BoxStream};
 use kube::{
@@ -71,15 +78,22 @@ impl Scope {
         cache(self.events(labelled()).filter_map(|event| ready(event.ok())), trim)
     }
 
-    /// For kinds that the roles of earlier charts lack: while listing is forbidden, the cache is empty.
-    pub fn if_allowed<K: Object>(&self, which: Config) -> Cached<K> {
-        let events = self.events(which).filter_map(|event| match event {
+    /// For kinds that the roles of earlier charts lack. While listing is forbidden the cache is empty, and the flag set.
+    pub fn if_allowed<K: Object>(&self, which: Config) -> (Cached<K>, Arc<AtomicBool>) {
+        let forbidden = Arc::<AtomicBool>::default();
+        let flag = forbidden.clone();
+        let events = self.events(which).filter_map(move |event| match event {
             Err(watcher::Error::InitialListFailed(kube::Error::Api(refusal))) if refusal.code == 403 => {
+                flag.store(true, Ordering::Relaxed);
+                ready(Some(Event::InitDone))
+            }
+            Ok(Event::InitDone) => {
+                flag.store(false, Ordering::Relaxed);
                 ready(Some(Event::InitDone))
             }
             event => ready(event.ok()),
         });
-        cache(events, |_| {})
+        (cache(events, |_| {}), forbidden)
     }
 
     /// Logs, counts and waits after each error. kube's back-off starts afresh with each attempt to list.

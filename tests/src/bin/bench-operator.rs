@@ -46,6 +46,7 @@ type Holds = Arc<Mutex<HashMap<IpAddr, SystemTime>>>;
 fn main() {
     sandbox::enter();
     let lab = Lab::start();
+    progress("taking the reports of one real pod");
     let holds = start_stand_ins(&lab);
     signal(pid_of("kube-scheduler"), Signal::SIGSTOP);
     let (none, mut lines) = (at_rest(REST / 4), Vec::new());
@@ -198,6 +199,7 @@ struct Cost {
 }
 
 fn at_rest(rest: Duration) -> Cost {
+    progress("measuring at rest");
     let [operator] = Operator::pods();
     let on_cpu = || {
         let threads =

@@ -189,6 +189,7 @@ fn clusters_serve_through_uninstall_and_an_upgrade_from_the_released_chart(lab: 
     helm(&["install", "kms-operator", RELEASED_CHART, "--set=monitoring.enabled=false"]).output_text();
     assert!(!crd_is_current());
     assert_looked_after(&cluster);
+    cluster.wait_condition("DisruptionBudget", "Forbidden");
     cluster.wait_condition("Ready", "Serving");
 
     let outside = path("packaged");
