@@ -14,6 +14,7 @@ pub mod kms;
 pub mod kubectl;
 pub mod ledger;
 pub mod node;
+pub mod operator;
 pub mod outside;
 pub mod pod;
 pub mod postgres;
