@@ -76,7 +76,7 @@ pub async fn reconcile(resource: &KmsCluster, context: &Context, memo: &mut Memo
         // Status stores whole seconds, and has to compare equal when it is read back.
         now: Timestamp::from_second(Timestamp::now().as_second()).unwrap_or_default(),
     };
-    match pass.run(memo, &pods).await {
+    match Box::pin(pass.run(memo, &pods)).await {
         Err(error) => {
             let (reason, message) = error.for_status().ok_or(error)?;
             let stalled = status::stalled(
