@@ -44,6 +44,10 @@ impl<K> Object for K where
 pub struct Applied(HashMap<String, (Vec<u8>, Option<String>)>);
 
 impl Applied {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub async fn apply<K: Object>(
         &mut self,
         client: &Client,

@@ -33,7 +33,10 @@ use kube::{
     },
 };
 use parking_lot::Mutex;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::Semaphore,
+};
 
 use self::{pass::History, received::Received, watch::Scope};
 use crate::{
@@ -50,6 +53,8 @@ const START_DEADLINE: Duration = Duration::from_secs(20);
 const DRAIN_DEADLINE: Duration = Duration::from_secs(5);
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MOST_DOUBLINGS: u32 = 6;
+/// A first pass applies every object. Behind a slow API server they would pile up, each with a connection.
+const MAX_FIRST_APPLIES: usize = 8;
 /// The reason of the conditions of a resource that cannot be read.
 pub(crate) const UNREADABLE: &str = "Unreadable";
 
@@ -82,6 +87,7 @@ pub struct Context {
     pub(crate) budgets_forbidden: Arc<AtomicBool>,
     /// Where the operator's own pods run.
     pub(crate) operator_namespace: String,
+    pub(crate) first_applies: Semaphore,
     clusters: Store<Guarded>,
     /// By the resource's UID.
     histories: Mutex<HashMap<String, History>>,
@@ -180,6 +186,7 @@ async fn control(scope: &Scope, sidecar_image: &str, term: &Term, stop: &Stop) {
         budgets_forbidden,
         operator_namespace: scope.client.default_namespace().to_owned(),
         clusters: clusters.clone(),
+        first_applies: Semaphore::new(MAX_FIRST_APPLIES),
         histories: Mutex::default(),
         metrics: scope.metrics.clone(),
         term: term.clone(),

@@ -88,6 +88,7 @@ impl Objects<'_> {
     pub async fn apply(&self, memo: &mut Memo) -> Result<Standing, Error> {
         let Self { context, cluster, .. } = *self;
         let Context { client, config_maps, services, deployments, .. } = context;
+        let _turn = if memo.applied.is_empty() { context.first_applies.acquire().await.ok() } else { None };
         let running = self.deployment().await?;
         let Read { signing, keystore_claim, .. } = self.read(memo, running.as_deref()).await?;
         let pinned = status::pinned(cluster, self.old, self.pods);

@@ -10,7 +10,7 @@ use crate::{
     api::{KmsCluster, KmsClusterStatus},
     apply::FIELD_MANAGER,
     build::INSTANCE_LABEL,
-    controller::Context,
+    controller::{Context, UNREADABLE},
     events, evidence,
     objects::{Objects, Standing},
     observe::{self, ObservedPod},
@@ -23,8 +23,8 @@ use crate::{
 const CALM_INTERVAL: Duration = Duration::from_secs(3);
 const TROUBLED_INTERVAL: Duration = Duration::from_secs(1);
 /// Under these, the running pods may be from an earlier spec.
-pub const UNAPPLIED_REASONS: [&str; 5] =
-    ["InvalidSpec", "InvalidSecret", "InvalidKeystore", "NameTaken", "ApplyRefused"];
+pub const UNAPPLIED_REASONS: [&str; 6] =
+    [UNREADABLE, "InvalidSpec", "InvalidSecret", "InvalidKeystore", "NameTaken", "ApplyRefused"];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

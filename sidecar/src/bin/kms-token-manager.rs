@@ -27,7 +27,7 @@ const AUDIT_DEADLINE: Duration = Duration::from_secs(3);
 
 /// Fronts a KMS: serves its delegation tokens, sheds load when it hangs, and keeps its keys safe.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "kms-token-manager", version)]
 struct Cli {
     /// Where clients connect.
     #[arg(long, value_name = "ADDR")]
