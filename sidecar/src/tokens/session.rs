@@ -105,7 +105,8 @@ impl Replica {
         let mut answered = Instant::now();
         loop {
             let sent = Instant::now();
-            match store.sync().await {
+            // A late answer counts: a new session would make a busy server list every token again.
+            match store.sync_within(self.settings.session_timeout).await {
                 Ok(()) => {
                     answered = Instant::now();
                     if caught_up.load(Ordering::SeqCst) {

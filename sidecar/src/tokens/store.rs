@@ -152,6 +152,15 @@ impl Store {
         call: impl Future<Output = Result<T, zk::Error>>,
     ) -> Result<T, Failure> {
         let patience = if operation == "list" { LIST_TIMEOUT } else { self.call_timeout };
+        self.call_within(patience, operation, call).await
+    }
+
+    async fn call_within<T>(
+        &self,
+        patience: Duration,
+        operation: &'static str,
+        call: impl Future<Output = Result<T, zk::Error>>,
+    ) -> Result<T, Failure> {
         let start = Instant::now();
         let result = tokio::time::timeout(patience, call).await.unwrap_or(Err(zk::Error::Timeout));
         self.metrics.call_seconds.with_label_values(&[operation]).observe(start.elapsed().as_secs_f64());
@@ -186,7 +195,11 @@ impl Store {
 
     /// Brings our server up to date with the leader.
     pub async fn sync(&self) -> Result<(), Failure> {
-        self.call("sync", self.client.sync(&self.root)).await
+        self.sync_within(self.call_timeout).await
+    }
+
+    pub async fn sync_within(&self, patience: Duration) -> Result<(), Failure> {
+        self.call_within(patience, "sync", self.client.sync(&self.root)).await
     }
 
     pub async fn create(&self, node: Node, payload: &[u8]) -> Result<zk::Stat, Failure> {

@@ -10,4 +10,5 @@ mod keys;
 mod large_store;
 mod ordering;
 mod outages;
+mod slowness;
 mod stock_peer;

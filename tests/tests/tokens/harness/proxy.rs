@@ -3,7 +3,7 @@
 //! Later requests overtake a paused one. A real server never allows that within a session, so this is
 //! the harsher case of a write that lands late from an earlier session.
 
-use std::{collections::HashMap, io, net::SocketAddr, sync::Arc};
+use std::{collections::HashMap, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -99,6 +99,7 @@ struct State {
     counts: HashMap<Op, usize>,
     partitioned: bool,
     drop_events: bool,
+    reply_delay: Duration,
     expire_session: bool,
     connections: CancellationToken,
 }
@@ -140,6 +141,11 @@ impl Proxy {
     /// Keeps the replica's cache behind, as a slow watch would.
     pub fn drop_events(&self) {
         self.state.lock().drop_events = true;
+    }
+
+    /// Makes the server take this long over each reply.
+    pub fn slow_down(&self, delay: Duration) {
+        self.state.lock().reply_delay = delay;
     }
 
     fn cut(&self) {
@@ -220,6 +226,10 @@ impl Proxy {
         let _ = client.send(read_frame(&mut from).await?);
         loop {
             let reply = read_frame(&mut from).await?;
+            let delay = self.state.lock().reply_delay;
+            if !delay.is_zero() {
+                tokio::time::sleep(delay).await;
+            }
             let xid = word(&reply, 0);
             let trap = caught.lock().remove(&xid);
             match trap.inspect(|trap| trap.answered.cancel()) {
