@@ -50,6 +50,14 @@ groups:
         annotations:
           summary: A KMS cannot reach ZooKeeper.
           description: At least one pod of {{ $labels.namespace }}/{{ $labels.kms_cluster }} has no working ZooKeeper server.
+      - alert: KmsTokenStoreLarge
+        # A stock KMS lists about 70,000.
+        expr: min by (namespace, kms_cluster) (kms_tokens_headroom) < 15000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A token store is near or past what a stock KMS can list.
+          description: A stock KMS that shares the tokens of {{ $labels.namespace }}/{{ $labels.kms_cluster }} may soon fail to load them.
 
   - name: kms-restarts
     interval: 10s

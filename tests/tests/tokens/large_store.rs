@@ -9,7 +9,7 @@ use kms_sidecar::{
 };
 
 use crate::harness::{
-    Cluster, DAY, HOUR, PERSISTENT, Proxy, SERVER, alice, made_up, run_in_child, settings, until,
+    Cluster, DAY, HOUR, PERSISTENT, Proxy, SERVER, alice, made_up, run_in_child, settings, tool, until,
 };
 
 const LOADER_ARGUMENTS: &str = "KMS_TOKENS_LOADER";
@@ -82,5 +82,34 @@ async fn tokens_from_before_a_restart_are_swept_at_a_bounded_rate() {
     assert!(start.elapsed() >= Duration::from_millis(1950), "{:?} at 1000 a second", start.elapsed());
     assert_eq!((cluster.stored_tokens().await, replica.metric("kms_tokens").as_str()), (1, "1"));
     assert_eq!(replica.metric("kms_tokens_headroom"), "69904");
+    assert_eq!(replica.metric("kms_zookeeper_sessions_total"), "1");
+}
+
+/// With the Java client that a stock KMS uses, at its default `jute.maxbuffer`.
+async fn java_can_list(cluster: &Cluster) -> bool {
+    let mut java = tokio::process::Command::new(tool("java8/bin/java"));
+    java.args(["-XX:TieredStopAtLevel=1", "-cp"]).arg(tool("client/lib").join("*"));
+    java.args(["org.apache.zookeeper.ZooKeeperMain", "-server", &SERVER.address.to_string(), "ls"]);
+    let output = java.arg(cluster.path("ZKDTSMTokensRoot")).kill_on_drop(true).output().await.unwrap();
+    String::from_utf8_lossy(&output.stdout).contains("DT_")
+}
+
+#[tokio::test]
+async fn a_store_too_large_for_a_stock_kms_to_list_is_swept_on_one_session() {
+    const EXPIRED: i32 = 71_000;
+    let cluster = Cluster::new().await;
+    preload(&cluster, EXPIRED, cluster.now() + DAY).await;
+    let replica = cluster.replica_with(|settings| settings.sweep_per_second = 1_000_000).await;
+    assert_eq!(replica.metric("kms_tokens_headroom"), "-1095");
+    assert!(!java_can_list(&cluster).await, "the fault did not bite");
+
+    cluster.advance(DAY + HOUR);
+    let live = replica.issue().await;
+    let sweep = replica.spawn(async |manager| manager.sweep().await);
+    until("there is headroom", async || replica.metric("kms_tokens_headroom").parse::<i32>().unwrap() > 100)
+        .await;
+    replica.assert_serving(&live).await;
+    sweep.abort();
+    assert!(java_can_list(&cluster).await);
     assert_eq!(replica.metric("kms_zookeeper_sessions_total"), "1");
 }
