@@ -144,6 +144,11 @@ impl Relay {
         if let Some(failure) = session.set_up_failure(&end) {
             self.set_up_failed(&peer, &failure);
         }
+        let quiet = session.quiet_for();
+        // A close that follows a goodbye, or a fatal error, comes at once.
+        if matches!(end, End::ServerClosed) && quiet > GOODBYE {
+            tracing::info!(session = id, peer = %peer.endpoint, ?quiet, "the server, or a proxy, closed an idle connection");
+        }
         let Pump { client, mut server, dialect, .. } = session.into_pump();
         let identity = dialect.identity().cloned();
         drop(dialect);

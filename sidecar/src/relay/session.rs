@@ -130,6 +130,10 @@ impl Session {
         }
     }
 
+    pub fn quiet_for(&self) -> Duration {
+        if self.has_moved() { Duration::ZERO } else { self.last_traffic.elapsed() }
+    }
+
     pub fn into_pump(self) -> Pump<TcpStream, Upstream> {
         self.pump
     }

@@ -5,6 +5,7 @@ mod failover;
 mod patience;
 mod protocol;
 mod set_up;
+mod timers;
 mod tls;
 mod wake;
 mod zookeeper;
@@ -52,6 +53,7 @@ fn main() {
     let all = [
         patience::ALL,
         zookeeper::ALL,
+        timers::ALL,
         drops::ALL,
         failover::ALL,
         set_up::ALL,

@@ -1,0 +1,60 @@
+//! What a pod has in place before its KMS runs.
+
+use kms_common::config::SIDECAR_ADMIN_PORT;
+use kms_lab::{
+    Lab, OPERATOR_NAMESPACE,
+    cluster::LATER_RANGER,
+    kubectl::{self, text},
+    pod::JVM,
+    shell::{Run as _, line},
+    wait,
+};
+
+crate::scenarios![the_kms_waits_for_a_late_sidecar_and_has_our_keepalives_in_its_own_namespace];
+
+/// Keeps the kubelet's probes from every sidecar, until dropped.
+struct LateSidecars;
+
+impl LateSidecars {
+    fn begin() -> Self {
+        let operators = kubectl::list(&["pods", "-n", OPERATOR_NAMESPACE]);
+        let spared = operators.iter().filter_map(|pod| pod["status"]["podIP"].as_str());
+        let rules = format!(
+            "table ip late {{ chain out {{ type filter hook output priority 0; \
+             ip daddr != {{ {} }} tcp dport {SIDECAR_ADMIN_PORT} reject; }}; }}\n",
+            spared.collect::<Vec<_>>().join(",")
+        );
+        line("nft -f -").attempt(&rules).expect("a rule in the node's namespace");
+        Self
+    }
+}
+
+impl Drop for LateSidecars {
+    fn drop(&mut self) {
+        let _ = line("nft delete table ip late").attempt("");
+    }
+}
+
+fn the_kms_waits_for_a_late_sidecar_and_has_our_keepalives_in_its_own_namespace(lab: &Lab) {
+    lab.postgres.create_database("late");
+    let late = LateSidecars::begin();
+    let keepalive = "network: {keepalive: {idle: 21s, interval: 4s, count: 6}}";
+    let cluster = lab.apply_cluster("late", &[LATER_RANGER, "replicas: 1", keepalive]);
+    let begun = || -> Vec<String> {
+        let pods = kubectl::list(&["pods", "-l", &cluster.selector()]);
+        let containers = pods.iter().filter_map(|pod| pod["status"]["initContainerStatuses"].as_array());
+        let begun = containers.flatten().filter(|container| container["state"]["waiting"].is_null());
+        begun.map(|container| text(&container["name"])).collect()
+    };
+    wait::until("the sidecar runs", || !begun().is_empty());
+    wait::throughout(4, "nothing else has begun", || begun() == ["kms-sidecar"]);
+    drop(late);
+    cluster.wait_ready();
+
+    let [pod] = cluster.replicas();
+    assert_eq!(pod.restarts(JVM), 0);
+    let files = ["time", "intvl", "probes"].map(|name| format!("/proc/sys/net/ipv4/tcp_keepalive_{name}"));
+    let inside =
+        line(&format!("nsenter --net --target={} cat {}", pod.pid(JVM), files.join(" "))).output_text();
+    assert_eq!(inside.split_whitespace().collect::<Vec<_>>(), ["21", "4", "6"]);
+}
