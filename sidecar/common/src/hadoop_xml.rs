@@ -1,5 +1,7 @@
 //! Hadoop's `<configuration>` files: read, write and substitute variables as Hadoop does.
 
+mod bounded;
+
 use std::{collections::BTreeMap, fmt::Write as _, io::Read as _, path::Path};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -21,6 +23,8 @@ pub enum Error {
     NotConfiguration,
     #[error("uses XInclude at line {0}, which is not followed; put the properties in the file itself")]
     Include(u32),
+    #[error("has {0}; check that it is the right file")]
+    OverLimit(&'static str),
 }
 
 /// Not `Debug`, for the same reason.
@@ -38,14 +42,12 @@ impl Configuration {
     }
 
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
-        let document = roxmltree::Document::parse_with_options(text, options)
-            .map_err(|error| Error::Malformed { line: error.pos().row, column: error.pos().col })?;
+        let document = bounded::parse(text)?;
         if !document.root_element().has_tag_name("configuration") {
             return Err(Error::NotConfiguration);
         }
         let mut properties = BTreeMap::new();
-        let mut finals = Vec::new();
+        let mut finals = std::collections::BTreeSet::new();
         for node in document.descendants() {
             if node.has_tag_name("include") {
                 return Err(Error::Include(document.text_pos_at(node.range().start).row));
@@ -58,7 +60,7 @@ impl Configuration {
                     continue;
                 }
                 if field(node, "final").as_deref() == Some("true") {
-                    finals.push(name.clone());
+                    finals.insert(name.clone());
                 }
                 properties.insert(name, value);
             }

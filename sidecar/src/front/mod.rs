@@ -207,6 +207,10 @@ async fn receive(
             StatusCode::BAD_REQUEST,
             "a name must be 1 to 255 characters of UTF-8, with no slash, semicolon or control character",
         ),
+        Unroutable::TooLong => reply::invalid(
+            StatusCode::URI_TOO_LONG,
+            &format!("the path and query take over {} bytes once escaped", route::MAX_TARGET_BYTES),
+        ),
         Unroutable::ReservedUser => reply::denied(&format!("{RESERVED_USER} is reserved; use another name")),
     })?;
     let room = matches!(route, Route::ReencryptBatch(_)).then(|| batches.try_acquire()).transpose();

@@ -10,6 +10,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 /// The width of Ranger's alias column.
 pub const MAX_ALIAS_CHARS: usize = 255;
+/// Of the path and query once they are escaped for the JVM. No URI can pass 65,534.
+pub const MAX_TARGET_BYTES: usize = 65_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Route {
@@ -65,6 +67,7 @@ pub enum Unroutable {
     Unknown,
     OddName,
     ReservedUser,
+    TooLong,
 }
 
 /// The route, and the path and query to forward.
@@ -115,6 +118,9 @@ pub fn parse(method: &Method, uri: &Uri) -> Result<(Route, String), Unroutable> 
     if segments.len() == 2 {
         target.push('/');
     }
+    if target.len() + query.len().max(escaped_length(query)) > MAX_TARGET_BYTES {
+        return Err(Unroutable::TooLong);
+    }
     if !query.is_empty() {
         target.extend(["?", query]);
     }
@@ -123,6 +129,11 @@ pub fn parse(method: &Method, uri: &Uri) -> Result<(Route, String), Unroutable> 
 
 pub fn encode(segment: &str) -> String {
     utf8_percent_encode(segment, SEGMENT).to_string()
+}
+
+fn escaped_length(query: &str) -> usize {
+    let length = |text: &str| utf8_percent_encode(text, SEGMENT).map(str::len).sum::<usize>();
+    form_urlencoded::parse(query.as_bytes()).map(|(name, value)| length(&name) + length(&value) + 2).sum()
 }
 
 pub fn is_plain(segment: &str) -> bool {
@@ -187,6 +198,17 @@ mod tests {
             "GET /jmx",
         ] {
             assert!(route(request).is_err(), "{request}");
+        }
+    }
+
+    #[test]
+    fn a_target_that_escaping_makes_too_long_is_refused() {
+        assert!(route(&format!("GET /kms/v1/keys/metadata?{}", "key=a&".repeat(10_000))).is_ok());
+        for request in [
+            format!("GET /kms/v1/keys/names?eek_op={}", "!".repeat(30_000)),
+            format!("OPTIONS /kms/v1{}", "/!!!".repeat(10_000)),
+        ] {
+            assert_eq!(route(&request), Err(Unroutable::TooLong));
         }
     }
 

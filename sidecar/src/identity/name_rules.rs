@@ -4,7 +4,18 @@ use kms_common::{
     config::property::{AUTH_TO_LOCAL as CORE_RULES, NAME_RULES as KMS_RULES},
     hadoop_xml::Configuration,
 };
-use regex_lite::{Captures, Regex};
+use regex_lite::{Captures, Regex, RegexBuilder};
+
+use super::MAX_NAME_BYTES;
+
+const MAX_RULES: usize = 1000;
+/// A match keeps every group's place for every state of the expression.
+const MAX_GROUPS: usize = 32;
+/// In a format or a replacement.
+const MAX_PIECES: usize = 256;
+/// What counted repeats, as in `a{1,100}`, may add to a compiled expression.
+const MAX_REPEAT_BYTES: usize = 32 << 10;
+const COMPILED_BYTES_PER_CHARACTER: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mechanism {
@@ -17,10 +28,16 @@ pub enum Mechanism {
 pub enum BadRule {
     #[error("auth_to_local rule {0} is neither DEFAULT nor like RULE:[n:format](regex)s/from/to/g/L")]
     Syntax(usize),
-    #[error("auth_to_local rule {0} has a regular expression that is invalid or that only Java supports")]
+    #[error(
+        "auth_to_local rule {0} has a regular expression that is invalid, repeats too often, or that only Java supports"
+    )]
     Regex(usize),
     #[error("auth_to_local rule {0} has a $ that names no component or group")]
     Reference(usize),
+    #[error(
+        "auth_to_local rule {0} is past a limit: {MAX_RULES} rules, {MAX_GROUPS} groups, or {MAX_PIECES} characters in a format or replacement"
+    )]
+    OverLimit(usize),
     #[error("the auth_to_local mechanism must be hadoop or mit")]
     Mechanism,
     #[error("{KMS_RULES} and {CORE_RULES} differ, and the JVM may apply either; make them the same")]
@@ -35,6 +52,8 @@ pub enum Unmapped {
     NoRule,
     #[error("an auth_to_local rule left a / or @ in the name")]
     NotSimple,
+    #[error("the name, or what an auth_to_local rule makes of it, is longer than {MAX_NAME_BYTES} bytes")]
+    TooLong,
 }
 
 #[derive(Debug)]
@@ -99,7 +118,12 @@ impl NameRules {
         let mut rest = Cursor(text.trim());
         let mut rules = Vec::new();
         while !rest.0.is_empty() {
-            rules.push(Rule::parse(&mut rest, rules.len() + 1)?);
+            let number = rules.len() + 1;
+            let rule = Rule::parse(&mut rest, number)?;
+            if number > MAX_RULES || matches!(&rule, Rule::Custom(rule) if rule.is_over_limit()) {
+                return Err(BadRule::OverLimit(number));
+            }
+            rules.push(rule);
             rest.0 = rest.0.trim_start();
         }
         Ok(Self { rules, mechanism, default_realm: default_realm.to_owned() })
@@ -113,14 +137,15 @@ impl NameRules {
         match realm {
             Some(_) if !well_formed => return Err(Unmapped::Malformed),
             None if !well_formed || components.len() == 1 => return Ok(name.to_owned()),
+            _ if name.len() > MAX_NAME_BYTES => return Err(Unmapped::TooLong),
             _ => {}
         }
         let mapped = self.rules.iter().find_map(|rule| match rule {
-            Rule::Default => (realm == Some(&self.default_realm)).then(|| components[0].to_owned()),
+            Rule::Default => (realm == Some(&self.default_realm)).then(|| Ok(components[0].to_owned())),
             // Java spells a missing realm this way.
             Rule::Custom(rule) => rule.apply(realm.unwrap_or("null"), &components),
         });
-        match (mapped, self.mechanism) {
+        match (mapped.transpose()?, self.mechanism) {
             (Some(short), Mechanism::Hadoop) if short.contains(['/', '@']) => Err(Unmapped::NotSimple),
             (Some(short), _) => Ok(short),
             (None, Mechanism::Hadoop) => Err(Unmapped::NoRule),
@@ -160,7 +185,10 @@ impl Rule {
         }
         let until =
             |text: &mut Cursor<'_>, end| text.until(end).map(str::to_owned).ok_or(BadRule::Syntax(number));
-        let compile = |pattern: &str| Regex::new(pattern).map_err(|_| BadRule::Regex(number));
+        let compile = |pattern: &str| {
+            let limit = MAX_REPEAT_BYTES + COMPILED_BYTES_PER_CHARACTER * pattern.len();
+            RegexBuilder::new(pattern).size_limit(limit).build().map_err(|_| BadRule::Regex(number))
+        };
         let components = until(text, ':')?.parse().map_err(|_| BadRule::Syntax(number))?;
         let format = parse_format(&until(text, ']')?, components).ok_or(BadRule::Reference(number))?;
         let filter =
@@ -230,19 +258,30 @@ fn expand<'a>(pieces: &[Piece], numbered: impl Fn(usize) -> &'a str) -> String {
 }
 
 impl Custom {
-    fn apply(&self, realm: &str, components: &[&str]) -> Option<String> {
+    fn is_over_limit(&self) -> bool {
+        let too_large =
+            |one: &Substitution| one.to.len() > MAX_PIECES || one.from.captures_len() - 1 > MAX_GROUPS;
+        self.format.len() > MAX_PIECES || self.substitution.as_ref().is_some_and(too_large)
+    }
+
+    /// `None` when the rule is not for this name.
+    fn apply(&self, realm: &str, components: &[&str]) -> Option<Result<String, Unmapped>> {
         if components.len() != self.components {
             return None;
         }
         let mut name =
             expand(&self.format, |index| index.checked_sub(1).map_or(realm, |index| components[index]));
+        // A global substitution can take time that grows with the square of this length.
+        if name.len() > MAX_NAME_BYTES {
+            return Some(Err(Unmapped::TooLong));
+        }
         if self.filter.as_ref().is_some_and(|filter| !filter.is_match(&name)) {
             return None;
         }
         if let Some(substitution) = &self.substitution {
             name = substitution.apply(&name);
         }
-        Some(if self.lower_case { name.to_lowercase() } else { name })
+        Some(Ok(if self.lower_case { name.to_lowercase() } else { name }))
     }
 }
 

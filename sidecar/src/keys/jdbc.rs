@@ -59,13 +59,18 @@ pub fn connection_settings(
                 )
             }
             ("currentSchema", schema) => {
-                config
-                    .options(format!("-c search_path={}", schema.replace('\\', "\\\\").replace(' ', "\\ ")));
+                config.options(format!("-c search_path={}", one_option(schema)));
             }
             _ => {}
         }
     }
     Ok(config)
+}
+
+/// PostgreSQL splits its options at any white space that no backslash precedes.
+fn one_option(text: &str) -> String {
+    let backslash = |c| matches!(c, '\\' | ' ' | '\t'..='\r').then_some('\\');
+    text.chars().flat_map(|c| backslash(c).into_iter().chain([c])).collect()
 }
 
 #[cfg(test)]
@@ -88,6 +93,12 @@ mod tests {
         assert_eq!(config.get_options(), Some("-c search_path=kms"));
         assert_eq!(config.get_password(), Some(&b"p&ss"[..]));
         assert_eq!(config.get_target_session_attrs(), TargetSessionAttrs::ReadWrite);
+    }
+
+    #[test]
+    fn a_schema_cannot_add_an_option() {
+        let config = settings("jdbc:postgresql://a/b?currentSchema=s%09-c%0Ax=1+%5C").unwrap();
+        assert_eq!(config.get_options(), Some("-c search_path=s\\\t-c\\\nx=1\\ \\\\"));
     }
 
     #[test]

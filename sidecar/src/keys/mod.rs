@@ -9,7 +9,7 @@ mod answer;
 mod database;
 mod follow;
 mod gate;
-mod jdbc;
+pub mod jdbc;
 mod master_key;
 pub mod prepare;
 mod refresh;

@@ -5,7 +5,7 @@ use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
-use super::frame::strings;
+use super::frame::{is_whole, strings};
 use crate::{
     control::{Status, monotonic_now},
     relay::dialect::Refusal,
@@ -57,11 +57,13 @@ impl Passage {
     pub fn client_message(&mut self, kind: u8, body: &[u8]) -> Result<(), Refusal> {
         let mut fields = strings(body);
         let (first, second) = (fields.next().unwrap_or_default(), fields.next().unwrap_or_default());
+        // We see only a message's head, and what lies past it could be anything.
+        let reads = |sql: &[u8]| only_reads(sql) && (is_whole(body) || !sql.trim_ascii().is_empty());
         let writes = match kind {
-            b'Q' => !only_reads(first),
-            b'B' => !self.known_reads.contains(second),
+            b'Q' => !reads(first),
+            b'B' => fields.next().is_none() || !self.known_reads.contains(second),
             b'F' => true,
-            b'P' if only_reads(second) && self.known_reads.len() < MAX_KNOWN_READS => {
+            b'P' if reads(second) && self.known_reads.len() < MAX_KNOWN_READS => {
                 self.known_reads.insert(first.to_vec());
                 false
             }
@@ -140,6 +142,17 @@ mod tests {
         assert!(execute(&mut passage, " Select nextval('s')").is_ok());
         assert!(execute(&mut passage, "/* x */ INSERT INTO t").is_err());
         assert_eq!(gate.counts().writes, 1);
+    }
+
+    #[test]
+    fn a_statement_that_begins_past_the_head_is_taken_for_a_write() {
+        let blank = [b' '; 507];
+        assert!(gate().1.client_message(b'Q', &blank).is_err());
+        assert!(execute(&mut gate().1, &" ".repeat(506)).is_err());
+
+        let (_, mut passage) = gate();
+        execute(&mut passage, "").unwrap();
+        assert!(passage.client_message(b'B', &blank).is_err(), "the statement's name is out of sight");
     }
 
     #[test]

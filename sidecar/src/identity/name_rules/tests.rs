@@ -68,3 +68,27 @@ fn the_default_realm_comes_from_libdefaults() {
     let text = "[appdefaults]\ndefault_realm = A\n[libdefaults]\n# default_realm = B\n default_realm = C\n";
     assert_eq!(default_realm(text), Some("C"));
 }
+
+#[test]
+fn a_long_name_never_reaches_a_regular_expression() {
+    let principal = |length| format!("{}@HOME", "a".repeat(length));
+    assert_eq!(map("RULE:[1:$1]s/.*x|a/b/g", &principal(60_000)), Err(Unmapped::TooLong));
+    assert_eq!(map("RULE:[1:$1$1]s/.*x|a/b/g", &principal(1000)), Err(Unmapped::TooLong));
+    assert_eq!(map("RULE:[1:$1]s/a+/b/", &principal(1019)).unwrap(), "b");
+}
+
+#[test]
+fn a_rule_that_would_blow_up_is_refused_and_a_long_list_of_names_is_not() {
+    for (rules, error) in [
+        ("RULE:[1:$1]s/a{99999}//".to_owned(), BadRule::Regex(1)),
+        (format!("RULE:[1:$1]s/{}//", "(a)".repeat(33)), BadRule::OverLimit(1)),
+        (format!("RULE:[1:{}]", "$1".repeat(257)), BadRule::OverLimit(1)),
+        (format!("RULE:[1:$1]s/a/{}/g", "$0".repeat(257)), BadRule::OverLimit(1)),
+        ("DEFAULT ".repeat(1001), BadRule::OverLimit(1001)),
+    ] {
+        assert_eq!(NameRules::parse(&rules, Mechanism::Hadoop, "").unwrap_err(), error, "{rules}");
+    }
+    let users: Vec<_> = (0..2000).map(|number| format!("user{number}")).collect();
+    let rule = format!("RULE:[1:$1]({})s/[a-z]{{1,255}}/u/", users.join("|"));
+    assert_eq!(map(&rule, "user1999@AWAY").unwrap(), "u1999");
+}
