@@ -17,6 +17,7 @@ test: lint
 
 lint: install
 	cargo fmt --all --check
+	rustfmt --check --edition 2024 tests/fuzz/src/main.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck .ci/run tests/scripts/*.sh examples/*/*.sh
 	helm lint --strict charts/kms-operator
@@ -47,6 +48,11 @@ bench: build
 	for bench in $(or $(ONLY),$(patsubst tests/src/bin/bench-%.rs,%,$(wildcard tests/src/bin/bench-*.rs))); do \
 		cargo run --locked -q -p kms-lab --bin bench-$$bench || exit; \
 	done
+
+# ONLY=xml,dump runs some targets, each for SECONDS. Needs g++, and no root.
+.PHONY: fuzz
+fuzz:
+	tests/scripts/fuzz.sh '$(or $(SECONDS),60)' '$(ONLY)'
 
 images: build
 	cargo run --locked -q -p kms-lab --bin images

@@ -1,0 +1,60 @@
+//! What a client sends to the front.
+
+use bytes::Bytes;
+use hyper::{HeaderMap, Method, Uri, header};
+use kms_common::config::RESERVED_USER;
+use kms_sidecar::{
+    front::route::{self, KeyUse},
+    identity::{Claims, is_usable_name},
+    keys::request::{Write, versions_in_batch},
+};
+use serde_json::Value;
+
+use crate::input::{grow, grow_text};
+
+/// The first line is a method and a target. The others are `Cookie` headers.
+pub fn head(data: &[u8]) -> Option<()> {
+    let text = grow_text(data, 60_000)?;
+    let mut lines = text.lines();
+    let (method, target) = lines.next()?.split_once(' ')?;
+    let (method, uri): (Method, Uri) = (method.parse().ok()?, target.parse().ok()?);
+    let headers: HeaderMap = lines.filter_map(|line| Some((header::COOKIE, line.parse().ok()?))).collect();
+
+    let (route, forwarded) = route::parse(&method, &uri).ok()?;
+    let claims = Claims::parse(&method, uri.query(), &headers).ok()?;
+    for name in claims.do_as.iter().chain(&claims.user_name) {
+        assert!(is_usable_name(name) && name != RESERVED_USER);
+    }
+    assert!(claims.operation.is_none() || claims.delegation.is_none(), "a token could obtain a token");
+
+    let forwarded: Uri = forwarded.parse().expect("the JVM can be asked");
+    assert!(forwarded.path().starts_with("/kms/") && !forwarded.path().contains(';'));
+    assert!(forwarded.path().split('/').all(|segment| segment != ".."));
+    assert_eq!(route::parse(&method, &forwarded), Ok((route, forwarded.to_string())));
+
+    // As the front writes a query anew, and by another parser's reading of it.
+    let parameters: Vec<_> = form_urlencoded::parse(uri.query()?.as_bytes())
+        .map(|(name, value)| format!("{}={}", route::encode(&name), route::encode(&value)))
+        .collect();
+    let rewritten: Uri = format!("{}?{}", forwarded.path(), parameters.join("&")).parse().expect("it fits");
+    assert_eq!(Claims::parse(&method, rewritten.query(), &headers), Ok(claims));
+    Some(())
+}
+
+pub fn key_body(data: &[u8]) -> Option<()> {
+    let data = grow(data, 64 << 10);
+    if let Ok(uses) = versions_in_batch(&KeyUse::name("zone"), &data) {
+        assert!(uses.iter().all(|named| named.key == "zone"));
+    }
+    assert!(Write::roll("zone", &data).is_err() || serde_json::from_slice::<Value>(&data).is_ok());
+
+    let mut body = Bytes::from(data);
+    let write = Write::create(&mut body).ok()?;
+    let forwarded: Value = serde_json::from_slice(&body).unwrap();
+    assert_eq!(forwarded["name"], write.target.spelling);
+    assert_eq!(Write::create(&mut body).unwrap().target, write.target);
+    // A key that can be made can be used, up to its millionth version.
+    let version = format!("{}@999999", write.target.spelling);
+    assert!(route::is_plain(&version) && KeyUse::version(&version).key == write.target.key);
+    Some(())
+}

@@ -1,0 +1,104 @@
+//! The two protocols that the relay follows. Input is a byte of options, and then one turn to a line.
+
+use std::sync::Arc;
+
+use kms_common::{config::Network, report::Session};
+use kms_sidecar::{
+    postgres::Conversation,
+    relay::dialect::{Dialect, Outbox, Refusal, SetUp},
+    zookeeper::Exchange,
+};
+
+use crate::input::grow;
+
+const STARTUP: &[u8] = b"\0\0\0\x10\0\x03\0\0user\0u\0\0";
+
+enum Turn {
+    Client(Vec<u8>),
+    Server(Vec<u8>),
+    Ping,
+}
+
+/// All that the relay can learn from a dialect.
+#[derive(Debug, PartialEq)]
+struct Outcome {
+    refusal: Result<(), Refusal>,
+    to_server: Vec<u8>,
+    to_client: Vec<u8>,
+    set_up: SetUp,
+    awaits_reply: bool,
+    shown: Session,
+}
+
+fn play(mut dialect: impl Dialect, turns: &[Turn], chunk: usize) -> Outcome {
+    let (mut outbox, mut shown) = (Outbox::default(), Session::default());
+    let refusal = turns.iter().try_for_each(|turn| match turn {
+        Turn::Client(bytes) => {
+            bytes.chunks(chunk).try_for_each(|part| dialect.client_sent(part, &mut outbox))
+        }
+        Turn::Server(bytes) => {
+            bytes.chunks(chunk).try_for_each(|part| dialect.server_sent(part, &mut outbox))
+        }
+        Turn::Ping => {
+            dialect.ping(&mut outbox);
+            Ok(())
+        }
+    });
+    dialect.describe(&mut shown);
+    let Outbox { to_server, to_client } = outbox;
+    Outcome {
+        refusal,
+        to_server,
+        to_client,
+        set_up: dialect.set_up(),
+        awaits_reply: dialect.awaits_reply(),
+        shown,
+    }
+}
+
+/// A line that starts with `>` is the client's, one with `<` the server's, and any other a ping.
+fn turns(script: &[u8], frame: fn(&[u8]) -> Vec<u8>) -> impl Iterator<Item = Turn> {
+    script.split(|&byte| byte == b'\n').take(64).map(move |line| match line {
+        [b'>', rest @ ..] => Turn::Client(frame(&grow(rest, 600))),
+        [b'<', rest @ ..] => Turn::Server(frame(&grow(rest, 600))),
+        _ => Turn::Ping,
+    })
+}
+
+fn message(line: &[u8]) -> Vec<u8> {
+    let (kind, body) = line.split_first().unwrap_or((&b'S', &[]));
+    [&[*kind], &u32::try_from(body.len() + 4).unwrap().to_be_bytes()[..], body].concat()
+}
+
+pub fn postgres(data: &[u8]) -> Option<()> {
+    let (options, script) = data.split_first()?;
+    let (gated, chunk) = (options & 1 == 1, usize::from(options >> 1) + 1);
+    let session = || Conversation::new("kms/0/1".into(), Network::DEFAULT, gated.then(Arc::default), false);
+    // Unframed, it is garbage that must only do no harm.
+    play(session(), &turns(script, <[u8]>::to_vec).collect::<Vec<_>>(), chunk);
+
+    let turns: Vec<_> = [Turn::Client(STARTUP.into())].into_iter().chain(turns(script, message)).collect();
+    let whole = play(session(), &turns, usize::MAX);
+    assert_eq!(play(session(), &turns, chunk), whole);
+    let inserts = |turn: &Turn| matches!(turn, Turn::Client(sent) if sent[0] == b'Q' && sent[5..].trim_ascii_start().starts_with(b"INSERT "));
+    assert!(gated || whole.refusal.is_ok(), "a well-framed message was refused");
+    assert!(!(gated && turns.iter().any(inserts)) || whole.refusal.is_err(), "a write passed with no permit");
+    Some(())
+}
+
+pub fn zookeeper(data: &[u8]) -> Option<()> {
+    let (options, script) = data.split_first()?;
+    let turns: Vec<_> = turns(script, <[u8]>::to_vec).collect();
+    let whole = play(Exchange::default(), &turns, usize::MAX);
+    assert_eq!(play(Exchange::default(), &turns, usize::from(*options) + 1), whole);
+    let (mut requests, mut replies) = (Vec::new(), Vec::new());
+    for turn in turns {
+        match turn {
+            Turn::Client(bytes) => requests.extend(bytes),
+            Turn::Server(bytes) => replies.extend(bytes),
+            Turn::Ping => {}
+        }
+    }
+    assert_eq!((whole.refusal, whole.to_server, whole.to_client), (Ok(()), requests, replies));
+    Some(())
+}
