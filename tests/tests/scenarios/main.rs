@@ -9,6 +9,7 @@ mod lifecycle;
 mod locks;
 mod operator;
 mod policies;
+mod start_up;
 mod tls;
 mod tokens;
 
@@ -62,6 +63,7 @@ fn main() {
         operator::ALL,
         tokens::ALL,
         tls::ALL,
+        start_up::ALL,
     ]
     .concat();
     // Several names may be given, with commas between them.
