@@ -85,7 +85,7 @@ pub fn with_tokens_in(zookeeper_port: u16, path: &str, mut site: Configuration) 
     site
 }
 
-fn java(options: &[String]) -> Command {
+pub fn java(options: &[String]) -> Command {
     let mut java = command(tool("java8/bin/java"), &["-Xmx512m", "-XX:+UseSerialGC", "-XX:-UsePerfData"]);
     java.args(options);
     java
@@ -114,11 +114,9 @@ impl Server {
         let port = next_port();
         let name = format!("{release:?}-{port}");
         let home = sandbox::path(&name).display().to_string();
-        let (main, provider) = match release {
-            Release::Ranger => ("RangerKms", "dbks://http@localhost:9600/kms".to_owned()),
-            _ => {
-                ("org.apache.hadoop.crypto.key.kms.server.KMSWebServer", format!("jceks://file@{home}/keys"))
-            }
+        let provider = match release {
+            Release::Ranger => "dbks://http@localhost:9600/kms".to_owned(),
+            _ => format!("jceks://file@{home}/keys"),
         };
         site.set("hadoop.kms.key.provider.uri", provider);
         site.set("hadoop.kms.http.port", port.to_string());
@@ -128,6 +126,16 @@ impl Server {
         for file in ["core-site", "kms-site", "kms-acls", "dbks-site", "ranger-kms-site"] {
             write(&format!("{name}/{file}.xml"), site.to_xml());
         }
+        Self::kms_from(release, name, port, java_options)
+    }
+
+    /// Reads the files in the lab's directory `name`, which give it `port`. Does not wait.
+    pub fn kms_from(release: Release, name: String, port: u16, java_options: &[String]) -> Self {
+        let home = sandbox::path(&name).display().to_string();
+        let main = match release {
+            Release::Ranger => "RangerKms",
+            _ => "org.apache.hadoop.crypto.key.kms.server.KMSWebServer",
+        };
         let (logging, launcher) = (tool("client/classes/log4j.properties"), tool("ranger/classes"));
         let daemon = java(java_options)
             .arg(format!("-Dkms.config.dir={home}"))

@@ -3,19 +3,18 @@
 use std::{io::Write as _, process::ExitCode};
 
 use clap::Parser as _;
-use kms_operator::plugin::Cli;
+use kms_operator::plugin::{Cli, Refused};
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    match Cli::parse().run().await {
-        Ok(output) => {
-            // A closed pipe, as with `| head`, is no error.
-            let _ = std::io::stdout().write_all(output.as_bytes());
-            ExitCode::SUCCESS
-        }
+    let (output, code) = match Cli::parse().run().await {
+        Ok(output) => (output, ExitCode::SUCCESS),
         Err(error) => {
             eprintln!("error: {error:#}");
-            ExitCode::FAILURE
+            (error.downcast().map(|refused: Refused| refused.output).unwrap_or_default(), ExitCode::FAILURE)
         }
-    }
+    };
+    // A closed pipe, as with `| head`, is no error.
+    let _ = std::io::stdout().write_all(output.as_bytes());
+    code
 }

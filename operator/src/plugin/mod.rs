@@ -1,6 +1,7 @@
 //! `kubectl kms`: what is wrong with a KMS, at a glance.
 
 mod explain;
+mod import;
 mod incidents;
 mod status;
 mod table;
@@ -15,11 +16,12 @@ use kube::{
 };
 use serde::Serialize;
 
+pub use self::import::Refused;
 use crate::api::KmsCluster;
 
 const DEADLINE: Duration = Duration::from_secs(30);
 
-/// Shows what a KmsCluster is doing, and explains thread dumps.
+/// Shows what a KmsCluster is doing, explains thread dumps, and imports a KMS's configuration.
 #[derive(Parser)]
 #[command(name = "kubectl kms", bin_name = "kubectl kms", version)]
 pub struct Cli {
@@ -52,6 +54,16 @@ enum Command {
         /// Files of thread dumps, oldest first; - for standard input.
         #[arg(required = true, value_name = "DUMP")]
         files: Vec<PathBuf>,
+    },
+    /// Turn a running KMS's configuration into a KmsCluster. Needs no cluster, and prints no password.
+    Import(Box<import::Options>),
+    /// Pipe one of that KMS's passwords into another command. It is never written to a terminal.
+    Password {
+        #[command(flatten)]
+        source: import::Source,
+        /// Which password.
+        #[arg(value_enum)]
+        password: import::Password,
     },
 }
 
@@ -99,7 +111,7 @@ impl Connection {
 }
 
 impl Cli {
-    /// Returns what to print.
+    /// Returns what to print. An import also writes its notes to standard error.
     pub async fn run(self) -> anyhow::Result<String> {
         let Self { command, output, connection } = self;
         let answer = async {
@@ -118,6 +130,8 @@ impl Cli {
                 }
                 Command::Explain { files } => output
                     .show(&explain::files(files)?, |found| format!("{}\n", found.to_string().trim_end())),
+                Command::Import(options) => import::run(options, connection.namespace.as_deref(), output),
+                Command::Password { source, password } => import::reveal(source, *password),
             }
         };
         tokio::time::timeout(DEADLINE, answer).await.context("the API server did not answer within 30 s")?

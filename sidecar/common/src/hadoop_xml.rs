@@ -1,8 +1,13 @@
 //! Hadoop's `<configuration>` files: read, write and substitute variables as Hadoop does.
 
-use std::{collections::BTreeMap, fmt::Write as _, io::Read as _, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Write as _,
+    io::Read as _,
+    path::Path,
+};
 
-const MAX_FILE_BYTES: u64 = 4 << 20;
+pub const MAX_FILE_BYTES: u64 = 4 << 20;
 /// Hadoop's own bound on substitutions in one value.
 const MAX_SUBSTITUTIONS: usize = 20;
 
@@ -27,6 +32,57 @@ pub enum Error {
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Configuration(BTreeMap<String, String>);
 
+/// As it is written.
+pub struct Property {
+    pub name: String,
+    /// Hadoop passes over an empty value.
+    pub value: Option<String>,
+    pub is_final: bool,
+}
+
+pub enum Entry {
+    Property(Property),
+    /// `fallback` stands in for a file that is missing.
+    Include {
+        href: String,
+        line: u32,
+        fallback: Option<Vec<Property>>,
+    },
+}
+
+/// What a file holds, in order.
+pub fn entries(text: &str) -> Result<Vec<Entry>, Error> {
+    let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
+    let document = roxmltree::Document::parse_with_options(text, options)
+        .map_err(|error| Error::Malformed { line: error.pos().row, column: error.pos().col })?;
+    if !document.root_element().has_tag_name("configuration") {
+        return Err(Error::NotConfiguration);
+    }
+    let is_include = |node: &roxmltree::Node<'_, '_>| node.has_tag_name("include");
+    let entry = |node: roxmltree::Node<'_, '_>| {
+        if !is_include(&node) {
+            return property(node).map(Entry::Property);
+        }
+        let fallback = node.children().find(|child| child.has_tag_name("fallback"));
+        Some(Entry::Include {
+            href: node.attribute("href").unwrap_or_default().to_owned(),
+            line: document.text_pos_at(node.range().start).row,
+            fallback: fallback.map(|node| node.descendants().filter_map(property).collect()),
+        })
+    };
+    let outer = document.descendants().filter(|node| !node.ancestors().skip(1).any(|up| is_include(&up)));
+    Ok(outer.filter_map(entry).collect())
+}
+
+fn property(node: roxmltree::Node<'_, '_>) -> Option<Property> {
+    let name = node.has_tag_name("property").then(|| field(node, "name"))??.trim().to_owned();
+    Some(Property {
+        name,
+        value: field(node, "value"),
+        is_final: field(node, "final").as_deref() == Some("true"),
+    })
+}
+
 impl Configuration {
     pub fn read(path: &Path) -> Result<Self, Error> {
         let mut bytes = Vec::new();
@@ -38,32 +94,22 @@ impl Configuration {
     }
 
     pub fn parse(text: &str) -> Result<Self, Error> {
-        let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
-        let document = roxmltree::Document::parse_with_options(text, options)
-            .map_err(|error| Error::Malformed { line: error.pos().row, column: error.pos().col })?;
-        if !document.root_element().has_tag_name("configuration") {
-            return Err(Error::NotConfiguration);
+        let property = |entry| match entry {
+            Entry::Property(property) => Ok(property),
+            Entry::Include { line, .. } => Err(Error::Include(line)),
+        };
+        Ok(Self::load(&entries(text)?.into_iter().map(property).collect::<Result<Vec<_>, _>>()?))
+    }
+
+    /// A later value replaces an earlier one that is not final.
+    pub fn load<'a>(properties: impl IntoIterator<Item = &'a Property>) -> Self {
+        let (mut values, mut finals) = (BTreeMap::new(), BTreeSet::new());
+        for Property { name, value, is_final } in properties {
+            let Some(value) = value.as_ref().filter(|_| !finals.contains(name)) else { continue };
+            values.insert(name.clone(), value.clone());
+            finals.extend(is_final.then_some(name));
         }
-        let mut properties = BTreeMap::new();
-        let mut finals = Vec::new();
-        for node in document.descendants() {
-            if node.has_tag_name("include") {
-                return Err(Error::Include(document.text_pos_at(node.range().start).row));
-            }
-            if node.has_tag_name("property")
-                && let (Some(name), Some(value)) = (field(node, "name"), field(node, "value"))
-            {
-                let name = name.trim().to_owned();
-                if finals.contains(&name) {
-                    continue;
-                }
-                if field(node, "final").as_deref() == Some("true") {
-                    finals.push(name.clone());
-                }
-                properties.insert(name, value);
-            }
-        }
-        Ok(Self(properties))
+        Self(values)
     }
 
     pub fn set(&mut self, name: impl Into<String>, value: impl Into<String>) {
@@ -122,7 +168,8 @@ pub fn has_variable(text: &str) -> bool {
     first_variable(text).is_some()
 }
 
-fn first_variable(text: &str) -> Option<(std::ops::Range<usize>, &str)> {
+/// Its place, and its name.
+pub fn first_variable(text: &str) -> Option<(std::ops::Range<usize>, &str)> {
     text.match_indices("${").find_map(|(start, _)| {
         let rest = &text[start + 2..];
         let end = rest.find(['}', '$', ' ']).filter(|&end| end > 0 && rest[end..].starts_with('}'))?;
@@ -138,7 +185,8 @@ fn field(property: roxmltree::Node<'_, '_>, name: &str) -> Option<String> {
     element.map(text).or_else(|| property.attribute(name).map(str::to_owned)).filter(|text| !text.is_empty())
 }
 
-fn decode(bytes: Vec<u8>) -> Option<String> {
+/// In the encodings that Java's parser knows by itself.
+pub fn decode(bytes: Vec<u8>) -> Option<String> {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16(&rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>()).ok()
     };

@@ -4,6 +4,7 @@ mod firewall;
 mod keys;
 mod lifecycle;
 mod locks;
+mod migration;
 mod tls;
 mod tokens;
 
@@ -52,6 +53,7 @@ fn main() {
         locks::ALL,
         tokens::ALL,
         tls::ALL,
+        migration::ALL,
     ]
     .concat();
     // Several names may be given, with commas between them.

@@ -1,0 +1,123 @@
+//! The spec so far, and what the steps that build it share.
+
+use std::{collections::BTreeSet, net::IpAddr, path::Path};
+
+use kms_common::config::Endpoint;
+use serde_json::{Value, json};
+
+use super::{
+    options::Options,
+    report::{Kind, Secret},
+    settings::{File, Machine, Settings, distinct},
+};
+
+pub struct Draft<'a> {
+    pub options: &'a Options,
+    pub namespace: Option<&'a str>,
+    pub old: Settings<'a>,
+    /// Nulls are dropped at the end.
+    pub spec: Value,
+    pub secrets: Vec<Secret>,
+    pub hostnames: Vec<String>,
+    /// The properties and policies that name a group.
+    pub group_users: BTreeSet<String>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(options: &'a Options, namespace: Option<&'a str>, machine: Machine<'a>) -> Self {
+        let (secrets, hostnames, group_users) = Default::default();
+        let old = Settings::read(&options.source, machine);
+        Self { options, namespace, old, spec: json!({}), secrets, hostnames, group_users }
+    }
+
+    pub fn has(&self, field: &str) -> bool {
+        !self.spec[field].is_null()
+    }
+
+    /// Asks for a Secret, and returns its name. `command` is given `kubectl create secret KIND NAME`.
+    pub fn secret(
+        &mut self,
+        role: &str,
+        kind: &str,
+        source: String,
+        command: impl FnOnce(&str) -> String,
+    ) -> String {
+        let name = format!("{}-{role}", self.options.name);
+        let namespace =
+            self.namespace.map(|namespace| format!(" -n {}", quote(namespace))).unwrap_or_default();
+        let command = command(&format!("kubectl{namespace} create secret {kind} {}", quote(&name)));
+        self.secrets.push(Secret { name: name.clone(), source, command });
+        name
+    }
+
+    /// A Secret of files: each is a key, and a path as the old settings have it.
+    pub fn file_secret(&mut self, role: &str, source: String, files: &[(&str, &str)]) -> String {
+        let flag =
+            |&(key, path): &(&str, &str)| format!("--from-file={key}={}", quote_path(&self.old.locate(path)));
+        let flags: Vec<_> = files.iter().map(flag).collect();
+        self.secret(role, "generic", source, |create| format!("{create} {}", flags.join(" ")))
+    }
+
+    /// One store serves Ranger Admin, Solr and LDAP.
+    pub fn trust(&mut self, property: &str, path: &str) {
+        if self.has("trustStoreSecret") {
+            let text =
+                format!("pods have one trust store. Add the authorities in {path} to it with keytool.");
+            return self.old.note(Kind::ToDo, property, text);
+        }
+        let source = format!("the trust store {path}, which must be in JKS format.");
+        self.spec["trustStoreSecret"] =
+            self.file_secret("truststore", source, &[("truststore.jks", path)]).into();
+    }
+
+    /// As `HOST:PORT`. A refusal quotes none of them, since a URL may hold a password.
+    pub fn servers(&mut self, property: &str, servers: &[String], default_port: u16) -> Vec<String> {
+        let parse =
+            |server: &String| server.parse().or_else(|_| format!("{server}:{default_port}").parse()).ok();
+        let parsed: Option<Vec<Endpoint>> = servers.iter().map(parse).collect();
+        let fix = format!("pass -D {property}=VALUE, with addresses that pods can reach");
+        match &parsed {
+            Some(all) if all.iter().any(|server| is_loopback(&server.host)) => {
+                self.old.refuse(property, "it names the old host's loopback, which in a pod is the pod", fix);
+            }
+            Some(all) if !all.is_empty() => {}
+            _ => self.old.refuse(property, "it does not list servers as HOST:PORT", fix),
+        }
+        distinct(parsed.iter().flatten().map(Endpoint::to_string))
+    }
+
+    pub fn urls(&mut self, property: &str, urls: &[String]) -> Vec<String> {
+        let authority = |url: &String| Some(url.split_once("://")?.1.split('/').next()?.to_owned());
+        let servers: Vec<_> = urls.iter().map(|url| authority(url).unwrap_or_default()).collect();
+        self.servers(property, &servers, 1);
+        urls.iter().map(|url| url.trim_end_matches('/').to_owned()).collect()
+    }
+
+    /// Copies a property to `spec.properties`, if the operator takes it.
+    pub fn pass_on(&mut self, from: File, name: &str, to: File) {
+        let Some(value) = self.old.get(from, name) else { return };
+        match refusal(name, &value) {
+            Some(why) => self.old.note(Kind::NotCarried, name, format!("the operator refuses it: {why}.")),
+            None => self.spec["properties"][to][name] = value.into(),
+        }
+    }
+}
+
+fn refusal(_: &str, _: &str) -> Option<&'static str> {
+    None
+} // STUB
+
+pub fn is_loopback(host: &str) -> bool {
+    let host = host.to_ascii_lowercase();
+    matches!(host.as_str(), "localhost" | "localhost.localdomain")
+        || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+/// One word for a POSIX shell.
+pub fn quote(text: &str) -> String {
+    shlex::try_quote(&text.replace('\0', "")).unwrap_or_default().into_owned()
+}
+
+pub fn quote_path(path: &Path) -> String {
+    quote(&path.to_string_lossy())
+}

@@ -1,0 +1,164 @@
+//! The names, port and certificate that clients know the KMS by.
+
+use serde_json::json;
+
+use super::{
+    draft::{Draft, is_loopback, quote, quote_path},
+    kerberos::{HTTP_PRINCIPAL, Principal},
+    options::{ServiceType, TokenMode},
+    passwords::{self, Password},
+    report::{Fate, Kind},
+    settings::{HADOOP_TLS, KMS, RANGER_SERVER, distinct},
+};
+use crate::api::Flavor;
+
+const RANGER_TLS: &str = "ranger.service.https.attrib.";
+
+pub fn carry(draft: &mut Draft<'_>) {
+    let flavor = draft.old.flavor;
+    let (is_tls, port) = match flavor {
+        Flavor::Ranger if draft.old.is_on(RANGER_SERVER, &format!("{RANGER_TLS}ssl.enabled")) => {
+            (true, draft.old.number(RANGER_SERVER, "ranger.service.https.port").unwrap_or(9393))
+        }
+        Flavor::Ranger => {
+            (false, draft.old.number(RANGER_SERVER, "ranger.service.http.port").unwrap_or(9292))
+        }
+        Flavor::Hadoop => {
+            refuse_script_settings(draft);
+            (
+                draft.old.is_on(KMS, "hadoop.kms.ssl.enabled"),
+                draft.old.number(KMS, "hadoop.kms.http.port").unwrap_or(9600),
+            )
+        }
+    };
+    if is_tls {
+        certificate(draft);
+    } else {
+        draft.old.mark_all(RANGER_SERVER, "ranger.service.https.", Fate::Irrelevant);
+        draft.old.mark_all(HADOOP_TLS, "", Fate::Irrelevant);
+        let text = "it serves plain HTTP, so data keys and tokens cross the network in the clear. So will the pods, \
+                    since clients' URIs say http; spec.tls changes that.";
+        draft.old.note(Kind::OldRisk, "TLS", text);
+    }
+    service(draft, is_tls, port);
+}
+
+/// These override the XML, and running the script is no job for an import.
+fn refuse_script_settings(draft: &mut Draft<'_>) {
+    let script = draft.old.text(&draft.old.locate("kms-env.sh")).unwrap_or_default();
+    for (variable, property) in [
+        ("KMS_HTTP_PORT", "hadoop.kms.http.port"),
+        ("KMS_SSL_ENABLED", "hadoop.kms.ssl.enabled"),
+        ("KMS_SSL_KEYSTORE_FILE", "hadoop.kms.ssl.enabled"),
+    ] {
+        let sets =
+            |line: &str| line.split('#').next().is_some_and(|code| code.contains(&format!("{variable}=")));
+        if script.lines().any(sets) && draft.options.source.defines.iter().all(|(name, _)| name != property) {
+            let problem = "kms-env.sh sets it, and scripts are not run";
+            draft.old.refuse(variable, problem, format!("pass -D {property}=VALUE"));
+        }
+    }
+}
+
+fn service(draft: &mut Draft<'_>, is_tls: bool, port: u64) {
+    if !(1..=65_535).contains(&port) {
+        draft.old.refuse("spec.service.port", format!("{port} is not a port"), "give the KMS's port with -D");
+    }
+    let (mut names, mut client_port) = (draft.options.hostnames.clone(), port);
+    let uri = ["hadoop.security.key.provider.path", "dfs.encryption.key.provider.uri"]
+        .map(|name| draft.old.get(KMS, name));
+    if let Some((scheme, hosts, dialled)) = uri.iter().flatten().find_map(|uri| client_uri(uri)) {
+        if scheme == "https" && !is_tls {
+            let fix = "turn TLS on in the settings, or pass -D hadoop.security.key.provider.path= and add spec.tls yourself";
+            draft.old.refuse("TLS", "clients dial https, but these files serve plain HTTP", fix);
+        }
+        if names.is_empty() {
+            (names, client_port) = (hosts, dialled.unwrap_or(port));
+        }
+    }
+    if names.is_empty() {
+        let principal = draft.old.verbatim(KMS, HTTP_PRINCIPAL).unwrap_or_default();
+        names.extend(Principal::parse(&principal).host.filter(|&host| host != "_HOST").map(str::to_owned));
+    }
+    let names = names.iter().map(|name| name.trim().trim_end_matches('.').to_lowercase());
+    draft.hostnames = distinct(names.filter(|name| !name.is_empty() && !is_loopback(name)));
+    let kind = draft.options.service_type;
+    draft.spec["service"] = json!({"type": kind, "port": client_port, "hostnames": draft.hostnames});
+    let text = if draft.hostnames.is_empty() {
+        "the files do not say which names clients dial. Pass --hostnames: tokens name those hosts, and are renewed there.".to_owned()
+    } else {
+        format!(
+            "to retire the old hosts, point {} at the Service. Tokens name those hosts, and are renewed there.",
+            draft.hostnames.join(", ")
+        )
+    };
+    draft.old.note(Kind::ToDo, "spec.service.hostnames", text);
+    let text = match kind {
+        ServiceType::ClusterIP => {
+            "only clients inside Kubernetes can reach it. For others, pass --service-type LoadBalancer."
+        }
+        ServiceType::NodePort => "something must carry the old port to the node port.",
+        ServiceType::LoadBalancer => {
+            "a cloud's load balancer may be public. Set its annotations or loadBalancerSourceRanges before you apply."
+        }
+    };
+    draft.old.note(Kind::ToDo, "spec.service.type", text);
+}
+
+/// The parts of `kms://https@a;b:9393/kms`.
+fn client_uri(uri: &str) -> Option<(&str, Vec<String>, Option<u64>)> {
+    let (scheme, rest) = uri.strip_prefix("kms://")?.split_once('@')?;
+    let authority = rest.split('/').next()?;
+    let hosts = authority.split(';').filter_map(|host| host.split(':').next()).map(str::to_owned).collect();
+    let port = authority.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok());
+    Some((scheme, hosts, port.filter(|&port| port > 0).map(u64::from)))
+}
+
+fn certificate(draft: &mut Draft<'_>) {
+    let old = &mut draft.old;
+    let (keystore, alias, demands) = if old.flavor == Flavor::Ranger {
+        let [file, alias, demand, older_demand] =
+            ["keystore.file", "keystore.keyalias", "client.auth", "clientAuth"]
+                .map(|name| old.get(RANGER_SERVER, &format!("{RANGER_TLS}{name}")));
+        let is_demand =
+            |value: &String| ["true", "yes", "require", "required"].contains(&value.to_lowercase().as_str());
+        let older_file = old.get(RANGER_SERVER, "ranger.https.attrib.keystore.file");
+        (file.or(older_file), alias, demand.iter().chain(&older_demand).any(is_demand))
+    } else {
+        (old.get(HADOOP_TLS, "ssl.server.keystore.location"), None, false)
+    };
+    if demands {
+        let problem = "clients must show a certificate, and pods ask for none";
+        let fix = format!(
+            "if Kerberos alone is enough, pass -D {RANGER_TLS}client.auth=want -D {RANGER_TLS}clientAuth=want"
+        );
+        old.refuse(&format!("{RANGER_TLS}client.auth"), problem, fix);
+    }
+    if draft.options.token_mode == TokenMode::Jvm {
+        let fix =
+            "leave the flag out, and replace policies' address conditions with loadBalancerSourceRanges";
+        old.refuse("--token-mode", "the old KMS serves TLS, and in Jvm mode pods cannot", fix);
+    }
+    let Some(keystore) = keystore else {
+        let fix = "import files that name it, or give its property with -D";
+        return old.refuse("the TLS keystore", "TLS is on, but no keystore is named", fix);
+    };
+    let path = quote_path(&old.locate(&keystore));
+    let alias = alias.map(|alias| format!(" -srcalias {}", quote(&alias))).unwrap_or_default();
+    let (place, password) = passwords::pipe(draft, Password::Https);
+    let source = format!(
+        "the certificate and key are in {keystore}, whose password is {place}. If it does not cover every host name, \
+         issue one that does."
+    );
+    // OpenSSL 3 needs -legacy for what an older keytool writes, and OpenSSL 1 does not know the flag.
+    let secret = draft.secret("tls", "tls", source, |create| {
+        format!(
+            "(d=$(mktemp -d) && trap 'rm -r \"$d\"' EXIT && P=$({password}) && export P && \
+             keytool -importkeystore -noprompt -srckeystore {path}{alias} -srcstorepass:env P -destkeystore \"$d/p12\" \
+             -deststoretype PKCS12 -deststorepass:env P && \
+             pem() {{ openssl pkcs12 -in \"$d/p12\" -passin env:P \"$@\" 2>/dev/null || openssl pkcs12 -legacy -in \"$d/p12\" -passin env:P \"$@\"; }} && \
+             pem -nokeys -out \"$d/crt\" && pem -nocerts -nodes -out \"$d/key\" && {create} --cert=\"$d/crt\" --key=\"$d/key\")"
+        )
+    });
+    draft.spec["tls"] = json!({"secret": secret});
+}

@@ -1,0 +1,163 @@
+//! Accounts for every property that no step has used.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    draft::Draft,
+    report::{Fate, Kind},
+    settings::{CORE, DBKS, File, HADOOP_TLS, KMS, RANGER_SERVER, SECURITY},
+};
+use crate::api::Flavor;
+
+/// Prefixes of what means the same in a pod. A property that is not known may hold a password, and is never copied.
+const TUNING: [(File, &[&str]); 3] = [
+    (
+        KMS,
+        &[
+            "hadoop.kms.cache.",
+            "hadoop.kms.current.key.cache.",
+            "hadoop.kms.audit.aggregation.",
+            "hadoop.security.kms.encrypted.key.cache.",
+            "hadoop.security.key.default.",
+            "hadoop.kms.authentication.token.validity",
+            "hadoop.kms.authentication.token.max-inactive-interval",
+            "hadoop.kms.authentication.delegation-token.update-interval.sec",
+            "hadoop.kms.authentication.delegation-token.removal-scan-interval.sec",
+        ],
+    ),
+    (CORE, &["hadoop.security.key.default.", "hadoop.security.groups.", "hadoop.security.secret-manager."]),
+    (
+        SECURITY,
+        &[
+            "ranger.plugin.kms.policy.rest.client.connection.timeoutMs",
+            "ranger.plugin.kms.policy.rest.client.read.timeoutMs",
+            "ranger.plugin.kms.access.cluster.",
+            "ranger.plugin.kms.ambari.cluster.name",
+            "ranger.plugin.kms.use.rangerGroups",
+            "ranger.plugin.kms.use.only.rangerGroups",
+        ],
+    ),
+];
+
+/// Prefixes of what no KMS reads, or what the image and the operator decide.
+const IRRELEVANT: [(File, &[&str]); 6] = [
+    (
+        CORE,
+        &[
+            "fs.",
+            "dfs.",
+            "io.",
+            "ipc.",
+            "ha.",
+            "net.",
+            "mapreduce.",
+            "yarn.",
+            "hadoop.tmp.dir",
+            "hadoop.rpc.",
+            "hadoop.http.",
+            "hadoop.proxyuser.",
+            "hadoop.security.authentication",
+            "hadoop.security.authorization",
+            "hadoop.security.auth_to_local",
+            "hadoop.security.instrumentation.",
+            "hadoop.security.kms.client.",
+            "hadoop.security.credential.provider.path",
+            "hadoop.ssl.",
+            "hadoop.caller.context.",
+            "hadoop.custom-extensions.",
+        ],
+    ),
+    (
+        KMS,
+        &[
+            "hadoop.security.keystore.JavaKeyStoreProvider.password",
+            "hadoop.kms.http.host",
+            "hadoop.http.temp.dir",
+            "hadoop.security.auth_to_local",
+        ],
+    ),
+    (
+        DBKS,
+        &[
+            "ranger.ks.jpa.jdbc.dialect",
+            "ranger.ks.jpa.jdbc.driver",
+            "ranger.ks.jdbc.sqlconnectorjar",
+            "ranger.truststore.file.type",
+        ],
+    ),
+    (
+        RANGER_SERVER,
+        &[
+            "ranger.service.host",
+            "ranger.service.http.port",
+            "ranger.service.http.enabled",
+            "ranger.service.shutdown.",
+            "ranger.contextName",
+            "xa.webapp.dir",
+            "ajp.enabled",
+            "ranger.valve.",
+            "ranger.tomcat.work.dir",
+            "ranger.credential.provider.path",
+        ],
+    ),
+    (SECURITY, &["ranger.plugin.kms.policy.rest.ssl.config.file"]),
+    (HADOOP_TLS, &["ssl.server.truststore.", "ssl.server.keystore.type"]),
+];
+
+fn is_in(table: &[(File, &[&str])], file: File, name: &str) -> bool {
+    table.iter().any(|(of, prefixes)| *of == file && prefixes.iter().any(|prefix| name.starts_with(prefix)))
+}
+
+pub fn account(draft: &mut Draft<'_>) {
+    if draft.old.flavor == Flavor::Ranger && !draft.old.written.contains_key(CORE) {
+        let text = "it is not here. If it is a link on the old host, copy its target: it has name rules, groups and host names.";
+        draft.old.note(Kind::ToDo, CORE, text);
+    }
+    let mut accounts = BTreeMap::new();
+    for (file, names) in values_by_name(draft) {
+        let mut fates = BTreeMap::new();
+        for (name, values) in names {
+            let known = draft.old.fates.get(file).and_then(|fates| fates.get(&name)).copied();
+            let fate = match known {
+                _ if values == 0 => Fate::Irrelevant,
+                Some(fate) => fate,
+                None if is_in(&TUNING, file, &name) => {
+                    draft.pass_on(file, &name, file);
+                    Fate::Used
+                }
+                None if is_in(&IRRELEVANT, file, &name) => Fate::Irrelevant,
+                None => Fate::NotCarried,
+            };
+            if values > 1 && fate == Fate::Used {
+                let text = format!(
+                    "{file} gives it {values} values. The last counts, unless an earlier one is final."
+                );
+                draft.old.note(Kind::OldRisk, &name, text);
+            }
+            fates.insert(name, fate);
+        }
+        let left: Vec<_> = fates
+            .iter()
+            .filter(|&(_, &fate)| fate == Fate::NotCarried)
+            .map(|(name, _)| name.as_str())
+            .collect();
+        if !left.is_empty() {
+            draft.old.note(Kind::NotCarried, file, format!("{}.", left.join(", ")));
+        }
+        accounts.insert(file, fates);
+    }
+    draft.old.fates = accounts;
+}
+
+/// How many different values each file gives each name.
+fn values_by_name(draft: &Draft<'_>) -> BTreeMap<File, BTreeMap<String, usize>> {
+    let mut files = BTreeMap::new();
+    for (&file, properties) in &draft.old.written {
+        let mut values = BTreeMap::<_, BTreeSet<_>>::new();
+        for property in properties {
+            values.entry(&property.name).or_default().extend(&property.value);
+        }
+        files.insert(file, values.into_iter().map(|(name, values)| (name.clone(), values.len())).collect());
+    }
+    files
+}

@@ -1,0 +1,253 @@
+//! The old KMS's files, read as it reads them, with a record of which properties were looked at.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    io,
+    path::{Path, PathBuf},
+};
+
+use kms_common::hadoop_xml::{self, Configuration, Entry, MAX_FILE_BYTES, Property, first_variable};
+
+use super::{
+    options::Source,
+    report::{Fate, Kind, Note, Refusal},
+};
+use crate::api::Flavor;
+
+pub type File = &'static str;
+pub const CORE: File = "core-site.xml";
+pub const KMS: File = "kms-site.xml";
+pub const DBKS: File = "dbks-site.xml";
+pub const RANGER_SERVER: File = "ranger-kms-site.xml";
+pub const SECURITY: File = "ranger-kms-security.xml";
+pub const AUDIT: File = "ranger-kms-audit.xml";
+pub const ADMIN_TLS: File = "ranger-policymgr-ssl.xml";
+pub const HADOOP_ACLS: File = "kms-acls.xml";
+pub const HADOOP_TLS: File = "ssl-server.xml";
+const FILES: [File; 9] =
+    [CORE, KMS, DBKS, RANGER_SERVER, SECURITY, AUDIT, ADMIN_TLS, HADOOP_ACLS, HADOOP_TLS];
+
+pub const PROVIDER: &str = "hadoop.kms.key.provider.uri";
+const MAX_INCLUDES: usize = 32;
+
+#[derive(Clone, Copy)]
+pub struct Machine<'a> {
+    pub read: &'a dyn Fn(&Path) -> io::Result<Vec<u8>>,
+    pub env: &'a dyn Fn(&str) -> Option<String>,
+}
+
+pub struct Settings<'a> {
+    pub source: &'a Source,
+    pub machine: Machine<'a>,
+    pub flavor: Flavor,
+    pub written: BTreeMap<File, Vec<Property>>,
+    effective: BTreeMap<File, Configuration>,
+    pub fates: BTreeMap<File, BTreeMap<String, Fate>>,
+    pub notes: Vec<Note>,
+    pub refusals: Vec<Refusal>,
+}
+
+/// The files whose properties the KMS sees when it reads this one, in the order that it loads them.
+fn layers(file: File) -> Vec<File> {
+    if matches!(file, KMS | DBKS) { vec![CORE, file] } else { vec![file] }
+}
+
+impl<'a> Settings<'a> {
+    pub fn read(source: &'a Source, machine: Machine<'a>) -> Self {
+        let (written, effective, fates, notes, refusals) = Default::default();
+        let mut old =
+            Self { source, machine, flavor: Flavor::Ranger, written, effective, fates, notes, refusals };
+        for file in FILES {
+            match old.properties(&source.directory.join(file), &mut 0) {
+                Ok(properties) => old.written.extend(properties.map(|properties| (file, properties))),
+                Err(problem) => {
+                    old.refuse(file, problem, "correct it, or run this as a user who can read it")
+                }
+            }
+        }
+        for file in FILES {
+            let mut all =
+                Configuration::load(layers(file).iter().filter_map(|one| old.written.get(one)).flatten());
+            all.merge(source.defines.iter().cloned().collect());
+            old.effective.insert(file, all);
+        }
+        let provider = old.verbatim(KMS, PROVIDER).map(|uri| uri.trim().starts_with("dbks:"));
+        if !provider.unwrap_or(old.written.contains_key(DBKS)) {
+            old.flavor = Flavor::Hadoop;
+        }
+        let required = if old.flavor == Flavor::Ranger { &[KMS, DBKS, RANGER_SERVER][..] } else { &[KMS] };
+        for file in required {
+            if !old.written.contains_key(file) && old.refusals.iter().all(|one| one.subject != *file) {
+                let problem = format!("it is not in {}", source.directory.display());
+                old.refuse(
+                    file,
+                    problem,
+                    "give the KMS's own directory, such as /etc/ranger/kms/conf, or a full copy",
+                );
+            }
+        }
+        old
+    }
+
+    /// `None` if there is no such file.
+    fn properties(&self, path: &Path, includes: &mut usize) -> Result<Option<Vec<Property>>, String> {
+        let entries = match (self.machine.read)(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => Err(error.into()),
+            Ok(bytes) if bytes.len() as u64 > MAX_FILE_BYTES => Err(hadoop_xml::Error::TooLarge),
+            Ok(bytes) => hadoop_xml::decode(bytes)
+                .ok_or(hadoop_xml::Error::Encoding)
+                .and_then(|text| hadoop_xml::entries(&text)),
+        };
+        let mut properties = Vec::new();
+        for entry in entries.map_err(|error| format!("{} {error}", path.display()))? {
+            match entry {
+                Entry::Property(property) => properties.push(property),
+                Entry::Include { href, line, fallback } => {
+                    let place = format!("line {line} of {}", path.display());
+                    *includes += 1;
+                    if *includes > MAX_INCLUDES {
+                        return Err(format!("{place} makes over {MAX_INCLUDES} includes; look for a loop"));
+                    }
+                    let target =
+                        self.locate_from(path.parent().unwrap_or(path), href.trim_start_matches("file:"));
+                    // A fallback is for a file that the old host lacks, not one that a copy left behind.
+                    let fallback = fallback.filter(|_| target.starts_with(&self.source.directory));
+                    let missing =
+                        || format!("{place} includes a file that is not here; copy it into this directory");
+                    properties.extend(self.properties(&target, includes)?.or(fallback).ok_or_else(missing)?);
+                }
+            }
+        }
+        Ok(Some(properties))
+    }
+
+    /// A file that the settings name, or its copy in the directory.
+    pub fn locate(&self, path: &str) -> PathBuf {
+        self.locate_from(&self.source.directory, path)
+    }
+
+    fn locate_from(&self, base: &Path, path: &str) -> PathBuf {
+        let named = base.join(path);
+        let copy = named.file_name().map(|name| self.source.directory.join(name));
+        let places = if Path::new(path).is_absolute() { [copy, None] } else { [Some(named.clone()), copy] };
+        places.into_iter().flatten().find(|place| (self.machine.read)(place).is_ok()).unwrap_or(named)
+    }
+
+    pub fn text(&self, path: &Path) -> io::Result<String> {
+        let text = hadoop_xml::decode((self.machine.read)(path)?);
+        let text = text.ok_or_else(|| io::Error::other("it is not UTF-8 text"))?;
+        Ok(text.trim_start_matches('\u{feff}').to_owned())
+    }
+
+    pub fn mark(&mut self, file: File, name: &str, fate: Fate) {
+        for layer in layers(file) {
+            self.fates.entry(layer).or_default().entry(name.to_owned()).or_insert(fate);
+        }
+    }
+
+    /// For a family of properties that one switch has turned off. What was used stays so.
+    pub fn mark_all(&mut self, file: File, prefix: &str, fate: Fate) {
+        for name in self.names(file, prefix) {
+            self.mark(file, &name, fate);
+        }
+    }
+
+    pub fn names(&self, file: File, prefix: &str) -> Vec<String> {
+        self.effective[file].names().filter(|name| name.starts_with(prefix)).map(str::to_owned).collect()
+    }
+
+    fn defined_env(&self, name: &str) -> Option<String> {
+        let mut defines = self.source.defines.iter();
+        defines.rfind(|(key, _)| key.strip_prefix("env.") == Some(name)).map(|(_, value)| value.clone())
+    }
+
+    /// For a password: untrimmed, and filled in from this process's environment.
+    pub fn secret(&mut self, file: File, name: &str) -> Option<String> {
+        self.mark(file, name, Fate::Used);
+        self.effective[file].get(name, &|name| self.defined_env(name).or_else(|| (self.machine.env)(name)))
+    }
+
+    /// Untrimmed, and with any variable that is unknown left in it. Our environment is not the old KMS's.
+    pub fn verbatim(&mut self, file: File, name: &str) -> Option<String> {
+        self.mark(file, name, Fate::Used);
+        let unset = RefCell::new(BTreeSet::new());
+        let env = |variable: &str| {
+            let value = self.defined_env(variable);
+            unset.borrow_mut().extend(value.is_none().then(|| variable.to_owned()));
+            value
+        };
+        let value = self.effective[file].get(name, &env).filter(|value| !value.is_empty());
+        for variable in unset.into_inner() {
+            let text =
+                format!("read with ${variable} unset. If the old KMS has it, pass -D env.{variable}=VALUE.");
+            self.note(Kind::ToDo, name, text);
+        }
+        value
+    }
+
+    /// Refuses a value that still has a blank to fill.
+    pub fn settled(&mut self, name: &str, value: String) -> Option<String> {
+        if let Some((_, variable)) = first_variable(&value) {
+            let problem = format!("it uses ${{{variable}}}, which the files do not define");
+            self.refuse(name, problem, format!("pass -D {variable}=VALUE"));
+        } else if value.contains("{{") && value.contains("}}") {
+            let fix = "import the files that Ambari wrote on a KMS host";
+            self.refuse(name, "it is an Ambari template that has not been filled in", fix);
+        } else {
+            return Some(value);
+        }
+        None
+    }
+
+    /// Trimmed, and `None` if blank.
+    pub fn get(&mut self, file: File, name: &str) -> Option<String> {
+        let value = self.verbatim(file, name)?;
+        Some(self.settled(name, value)?.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    pub fn list(&mut self, file: File, name: &str) -> Vec<String> {
+        self.get(file, name).map(|value| split(&value)).unwrap_or_default()
+    }
+
+    pub fn is_on(&mut self, file: File, name: &str) -> bool {
+        self.get(file, name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    pub fn number(&mut self, file: File, name: &str) -> Option<u64> {
+        let number = self.get(file, name)?.parse().ok();
+        if number.is_none() {
+            self.refuse(name, "it is not a whole number", format!("pass -D {name}=NUMBER"));
+        }
+        number
+    }
+
+    pub fn note(&mut self, kind: Kind, subject: &str, text: impl Into<String>) {
+        let note = Note { kind, subject: subject.to_owned(), text: text.into() };
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    /// A subject's first problem is the cause of any others.
+    pub fn refuse(&mut self, subject: &str, problem: impl Into<String>, fix: impl Into<String>) {
+        if self.refusals.iter().all(|refusal| refusal.subject != subject) {
+            self.refusals.push(Refusal {
+                subject: subject.to_owned(),
+                problem: problem.into(),
+                fix: fix.into(),
+            });
+        }
+    }
+}
+
+/// As Hadoop splits a list, without repeats.
+pub fn split(list: &str) -> Vec<String> {
+    distinct(list.split([',', '\n']).map(str::trim).filter(|one| !one.is_empty()).map(str::to_owned))
+}
+
+pub fn distinct(items: impl IntoIterator<Item = String>) -> Vec<String> {
+    let mut seen = BTreeSet::new();
+    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
+}

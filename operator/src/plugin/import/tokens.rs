@@ -1,0 +1,114 @@
+//! Where delegation tokens are kept, and for how long.
+
+use kms_common::config::property::{SIGNER, SIGNER_SECRET_FILE};
+use serde_json::{Value, json};
+
+use super::{
+    draft::Draft,
+    kerberos,
+    options::TokenMode,
+    report::{Fate, Kind},
+    settings::{KMS, split},
+};
+
+const MANAGER: &str = "hadoop.kms.authentication.zk-dt-secret-manager.";
+const ZOOKEEPER_SIGNER: &str = "hadoop.kms.authentication.signer.secret.provider.zookeeper.";
+pub const JVM_MODE_COST: &str =
+    "pods in Jvm mode have no key safety, load shedding or TLS, and a slow ZooKeeper stalls their decrypts";
+
+pub fn carry(draft: &mut Draft<'_>) {
+    for (field, name) in [("renewInterval", "renew-interval"), ("maxLifetime", "max-lifetime")] {
+        if let Some(seconds) =
+            draft.old.number(KMS, &format!("hadoop.kms.authentication.delegation-token.{name}.sec"))
+        {
+            draft.spec["tokens"][field] = format!("{seconds}s").into();
+        }
+    }
+    if draft.options.token_mode == TokenMode::Jvm {
+        draft.spec["tokens"]["mode"] = "Jvm".into();
+        draft.old.note(Kind::Change, "spec.tokens.mode", format!("{JVM_MODE_COST}."));
+    }
+    let signer = draft.old.get(KMS, SIGNER);
+    let text = "pods sign login cookies with a secret of their own. Never put old hosts and pods behind one name at \
+                once: a client's handshake and its request could reach different sides.";
+    draft.old.note(Kind::Change, SIGNER, text);
+    let switch = format!("{MANAGER}enable");
+    if draft.old.is_on(KMS, &switch) {
+        draft.spec["zookeeper"] = store(draft, signer.as_deref() == Some("zookeeper"));
+    } else {
+        let text = "it is off, so replicas share no tokens: each knows only its own, and forgets them when it stops. \
+                    No token will survive the move, so let running jobs end first.";
+        draft.old.note(Kind::OldRisk, &switch, text);
+        let text = "without it a token works only on the pod that issued it, and until that pod restarts. Add it \
+                    before you run more than one replica.";
+        draft.old.note(Kind::ToDo, "spec.zookeeper", text);
+        draft.old.mark_all(KMS, MANAGER, Fate::Irrelevant);
+    }
+    draft.old.mark_all(KMS, ZOOKEEPER_SIGNER, Fate::Irrelevant);
+    draft.old.mark(KMS, SIGNER_SECRET_FILE, Fate::Irrelevant);
+}
+
+/// With a signer in ZooKeeper, Hadoop's token manager borrows its client and ignores its own settings.
+fn store(draft: &mut Draft<'_>, borrows: bool) -> Value {
+    let (prefix, servers, login) = if borrows {
+        (ZOOKEEPER_SIGNER, "connection.string", "auth.type")
+    } else {
+        (MANAGER, "zkConnectionString", "zkAuthType")
+    };
+    let [servers, login, tls] = [servers, login, "ssl.enabled"].map(|name| format!("{prefix}{name}"));
+    let connection = draft.old.get(KMS, &servers).unwrap_or_default();
+    if borrows {
+        let unused = format!("{MANAGER}zkConnectionString");
+        if draft.old.verbatim(KMS, &unused).is_some_and(|own| own.trim() != connection) {
+            draft.old.note(
+                Kind::OldRisk,
+                &unused,
+                format!("it has no effect: the tokens are where {servers} says, and pods go there too."),
+            );
+        }
+        for name in ["zkAuthType", "kerberos.", "ssl."] {
+            draft.old.mark_all(KMS, &format!("{MANAGER}{name}"), Fate::Irrelevant);
+        }
+    }
+    if draft.old.is_on(KMS, &tls) {
+        let fix = format!(
+            "open a plain port on a private network, and pass it with -D {servers}=VALUE -D {tls}=false"
+        );
+        draft.old.refuse(&tls, "pods do not speak TLS to ZooKeeper", fix);
+    }
+    let (hosts, chroot) = connection.split_once('/').unwrap_or((&connection, ""));
+    let working =
+        draft.old.get(KMS, &format!("{MANAGER}znodeWorkingPath")).unwrap_or_else(|| "zkdtsm".to_owned());
+    let path: Vec<_> = chroot.split('/').chain(working.split('/')).filter(|part| !part.is_empty()).collect();
+    let mut store = json!({"hosts": draft.servers(&servers, &split(hosts), 2181), "path": path.join("/")});
+    match draft.old.get(KMS, &login).as_deref() {
+        Some("sasl") => {
+            let prefix = format!("{prefix}kerberos.");
+            let (principal, secret) = kerberos::login(draft, "ZooKeeper", "zookeeper-keytab", KMS, &prefix);
+            let server = draft.old.get(KMS, &format!("{prefix}server.principal"));
+            // Unless all servers share a principal, each is known by its own name.
+            let server = server
+                .as_deref()
+                .map_or("zookeeper", |server| server.split("/_HOST").next().unwrap_or(server));
+            store["sasl"] =
+                json!({"keytabSecret": secret, "principal": principal, "serverPrincipal": server});
+            store["keepNames"] = json!((!server.contains('/')).then_some(true));
+        }
+        None | Some("none") => {
+            draft.old.mark_all(KMS, &format!("{prefix}kerberos."), Fate::Irrelevant);
+            let text = "it is none, so anyone who reaches ZooKeeper can read and forge tokens. Pods share those nodes, and the risk.";
+            draft.old.note(Kind::OldRisk, &login, text);
+        }
+        Some(_) => draft.old.refuse(
+            &login,
+            "Hadoop starts only with none or sasl",
+            format!("pass -D {login}=sasl, or none"),
+        ),
+    }
+    draft.old.note(
+        Kind::ToDo,
+        "spec.zookeeper.hosts",
+        "pods need ZooKeeper 3.6 or later. Ask each server with srvr.",
+    );
+    store
+}

@@ -1,0 +1,25 @@
+  <configuration xmlns:xi="http://www.w3.org/2001/XInclude">
+    <property>
+      <name>fs.defaultFS</name>
+      <value>hdfs://prod</value>
+    </property>
+    <property>
+      <name>hadoop.proxyuser.hive.hosts</name>
+      <value>*</value>
+    </property>
+    <property>
+      <name>hadoop.security.auth_to_local</name>
+      <value>RULE:[1:$1@$0](.*@EXAMPLE.COM)s/@.*//
+RULE:[2:$1@$0](nn@EXAMPLE.COM)s/.*/hdfs/
+RULE:[2:$1@$0](rangerkms@EXAMPLE.COM)s/.*/keyadmin/
+DEFAULT</value>
+    </property>
+    <property>
+      <name>hadoop.security.authentication</name>
+      <value>kerberos</value>
+    </property>
+    <property>
+      <name>hadoop.security.key.provider.path</name>
+      <value>kms://https@kms1.example.com;kms2.example.com:9393/kms</value>
+    </property>
+  </configuration>

@@ -1,0 +1,26 @@
+  <configuration xmlns:xi="http://www.w3.org/2001/XInclude">
+    <property>
+      <name>xasecure.audit.destination.db</name>
+      <value>false</value>
+    </property>
+    <property>
+      <name>xasecure.audit.destination.hdfs</name>
+      <value>true</value>
+    </property>
+    <property>
+      <name>xasecure.audit.destination.hdfs.dir</name>
+      <value>hdfs://prod/ranger/audit</value>
+    </property>
+    <property>
+      <name>xasecure.audit.destination.solr</name>
+      <value>true</value>
+    </property>
+    <property>
+      <name>xasecure.audit.destination.solr.urls</name>
+      <value>https://solr.example.com:8886/solr/ranger_audits</value>
+    </property>
+    <property>
+      <name>xasecure.audit.destination.solr.zookeepers</name>
+      <value>NONE</value>
+    </property>
+  </configuration>

@@ -1,0 +1,22 @@
+  <configuration xmlns:xi="http://www.w3.org/2001/XInclude">
+    <property>
+      <name>ranger.plugin.kms.policy.cache.dir</name>
+      <value>/etc/ranger/prod_kms/policycache</value>
+    </property>
+    <property>
+      <name>ranger.plugin.kms.policy.pollIntervalMs</name>
+      <value>30000</value>
+    </property>
+    <property>
+      <name>ranger.plugin.kms.policy.rest.url</name>
+      <value>https://ranger.example.com:6182</value>
+    </property>
+    <property>
+      <name>ranger.plugin.kms.policy.source.impl</name>
+      <value>org.apache.ranger.admin.client.RangerAdminRESTClient</value>
+    </property>
+    <property>
+      <name>ranger.plugin.kms.service.name</name>
+      <value>prod_kms</value>
+    </property>
+  </configuration>
