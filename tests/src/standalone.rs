@@ -118,6 +118,7 @@ impl Server {
             Release::Ranger => "dbks://http@localhost:9600/kms".to_owned(),
             _ => format!("jceks://file@{home}/keys"),
         };
+        let provider = site.get("hadoop.kms.key.provider.uri", &|_| None).unwrap_or(provider);
         site.set("hadoop.kms.key.provider.uri", provider);
         site.set("hadoop.kms.http.port", port.to_string());
         site.set("hadoop.http.temp.dir", format!("{home}/temp"));

@@ -222,8 +222,7 @@ fn prepare(lab: &Lab, kdc: &Kdc) -> Site {
     let keytab = kdc.keytab("old-http", &names.each_ref().map(String::as_str));
     let users = kdc.keytab("old-users", &[ADMIN, READER, RENEWER, BARRED]);
     let records = fs::read_to_string(sandbox::path("hosts")).expect("the lab's records");
-    let site =
-        Site { port: 9600 + 0 * next_port(), reader_ticket: kdc.log_in(READER, &users), users, records };
+    let site = Site { port: next_port(), reader_ticket: kdc.log_in(READER, &users), users, records };
     site.point_names(NODE, None);
     lab.stock_database(NAME);
     java(&["-XX:TieredStopAtLevel=1".to_owned()])

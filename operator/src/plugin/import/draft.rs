@@ -10,6 +10,7 @@ use super::{
     report::{Kind, Secret},
     settings::{File, Machine, Settings, distinct},
 };
+use crate::overrides::properties::refusal;
 
 pub struct Draft<'a> {
     pub options: &'a Options,
@@ -102,10 +103,6 @@ impl<'a> Draft<'a> {
         }
     }
 }
-
-fn refusal(_: &str, _: &str) -> Option<&'static str> {
-    None
-} // STUB
 
 pub fn is_loopback(host: &str) -> bool {
     let host = host.to_ascii_lowercase();

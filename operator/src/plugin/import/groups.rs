@@ -89,7 +89,7 @@ fn listed(draft: &mut Draft<'_>, file: &Path) {
         draft.old.refuse("--groups", "it lists nobody", FIX);
     }
     let text = "it is a copy, which you must keep current. A user who is not in it has no groups, and so escapes a \
-                blacklist or a deny policy that names one.";
+                blacklist or a deny policy that names one. A name with a space in it is read as two groups: remove it.";
     draft.old.note(Kind::Change, "spec.groups.users", text);
 }
 

@@ -171,13 +171,10 @@ fn name_rules(draft: &mut Draft<'_>) -> Vec<String> {
     }
     let property = if own.is_some() { NAME_RULES } else { AUTH_TO_LOCAL };
     let mechanisms = [NAME_RULES, AUTH_TO_LOCAL].map(|name| draft.old.get(KMS, &format!("{name}.mechanism")));
-    if mechanisms.iter().flatten().next().is_some_and(|mechanism| mechanism.eq_ignore_ascii_case("mit")) {
-        let text = "pods use the mechanism hadoop, which refuses a principal that no rule maps.";
-        draft.old.note(
-            Kind::Change,
-            &format!("{AUTH_TO_LOCAL}.mechanism"),
-            format!("{text} The old {CORE} or {KMS} has mit."),
-        );
+    if let Some(mechanism) = mechanisms.iter().flatten().next() {
+        for (file, name) in [(KMS, NAME_RULES), (CORE, AUTH_TO_LOCAL)] {
+            draft.spec["properties"][file][format!("{name}.mechanism")] = json!(mechanism);
+        }
     }
     own.or(core).unwrap_or_else(|| Ok(vec!["DEFAULT".to_owned()])).unwrap_or_else(|number| {
         let problem = format!(

@@ -1,12 +1,18 @@
 //! Completes the draft, and checks it as the API server and the operator will.
 
+use kms_common::hadoop_xml::Configuration;
 use kube::{CustomResourceExt as _, Resource as _};
 use serde_json::{Value, json};
 
-use super::{draft::Draft, report::Report};
+use super::{
+    draft::Draft,
+    report::{Kind, Report},
+    settings::Settings,
+};
 use crate::{
     api::{Flavor, KmsCluster},
-    validate::{Invalid, invalid, validate},
+    build::own_site_files,
+    validate::{Invalid, ValidatedCluster, invalid, validate},
 };
 
 pub fn finish(mut draft: Draft<'_>) -> Report {
@@ -30,6 +36,7 @@ pub fn finish(mut draft: Draft<'_>) -> Report {
     });
     prune(&mut manifest);
     let mut old = draft.old;
+    yield_to_operator(&mut manifest, &mut old);
     if old.refusals.is_empty()
         && let Err(Invalid { field, problem }) = check(&manifest)
     {
@@ -52,6 +59,24 @@ fn prune(value: &mut Value) {
     }
 }
 
+/// Which properties the operator sets itself depends on the rest of the spec.
+fn yield_to_operator(manifest: &mut Value, old: &mut Settings<'_>) {
+    let Some(Value::Object(mut files)) =
+        manifest["spec"].as_object_mut().and_then(|spec| spec.remove("properties"))
+    else {
+        return;
+    };
+    let own = validated(manifest).map(|cluster| own_site_files(&cluster)).unwrap_or_default();
+    for name in own.values().flat_map(Configuration::names) {
+        for properties in files.values_mut().filter_map(Value::as_object_mut) {
+            if properties.remove(name).is_some() {
+                old.note(Kind::NotCarried, name, "the operator sets its own value.");
+            }
+        }
+    }
+    manifest["spec"]["properties"] = files.into();
+}
+
 fn check(manifest: &Value) -> Result<(), Invalid> {
     let crd = json!(KmsCluster::crd());
     fits(
@@ -59,11 +84,15 @@ fn check(manifest: &Value) -> Result<(), Invalid> {
         &manifest["spec"],
         &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"],
     )?;
+    validated(manifest).map(drop)
+}
+
+fn validated(manifest: &Value) -> Result<ValidatedCluster, Invalid> {
     let mut cluster: KmsCluster =
         serde_json::from_value(manifest.clone()).map_err(|error| invalid("spec", error.to_string()))?;
     cluster.metadata.uid = Some("to come".to_owned());
     cluster.metadata.namespace.get_or_insert_with(|| "default".to_owned());
-    validate(&cluster).map(drop)
+    validate(&cluster)
 }
 
 /// The limits that only the API server enforces.

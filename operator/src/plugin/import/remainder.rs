@@ -10,7 +10,8 @@ use super::{
 use crate::api::Flavor;
 
 /// Prefixes of what means the same in a pod. A property that is not known may hold a password, and is never copied.
-const TUNING: [(File, &[&str]); 3] = [
+const TUNING: [(File, &[&str]); 4] = [
+    (RANGER_SERVER, &["ranger.service.http.connector.property.maxThreads"]),
     (
         KMS,
         &[

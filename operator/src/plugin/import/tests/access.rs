@@ -68,6 +68,7 @@ fn groups_need_a_source_that_pods_have() {
         ("bind.user", "cn=kms"),
         ("bind.password", "hunter2"),
         ("search.attr.member", "uid"),
+        ("read.timeout.ms", "60000"),
     ];
     let host = ambari().set(
         "core-site.xml",
@@ -83,6 +84,7 @@ fn groups_need_a_source_that_pods_have() {
         yaml("{urls: ['ldap://ad:389'], base: dc=example, bindUser: cn=kms, bindPasswordSecret: kms-ldap}")
     );
     assert_eq!(spec["properties"]["core-site.xml"][format!("{LDAP}.search.attr.member")], "uid");
+    host.assert_says("read.timeout.ms: the operator sets its own");
     assert_eq!(host.password(Password::Ldap).unwrap(), "hunter2");
 }
 
