@@ -1,4 +1,4 @@
-# What ambari/ imports as. Hadoop's CredentialShell made its rangerkms.jceks.
+# What ambari/ imports as.
 apiVersion: kms-operator.dev/v1alpha1
 kind: KmsCluster
 metadata: {name: kms, namespace: keys}

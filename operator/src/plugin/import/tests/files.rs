@@ -68,16 +68,16 @@ fn a_missing_or_broken_file_is_named_without_its_contents() {
 #[test]
 fn passwords_are_found_where_ranger_finds_them() {
     const MASTER: &str = "ranger.db.encrypt.key.password";
-    let stale = ambari().set(DBKS, MASTER, " hunter2 plain");
+    let stale = with_store().set(DBKS, MASTER, " hunter2 plain");
     assert_eq!(stale.password(Password::MasterKey).unwrap(), "hunter2 <master> 'é'");
     assert_eq!(stale.password(Password::Database).unwrap(), "hunter2-database");
     assert_eq!(stale.password(Password::Https).unwrap(), "hunter2-https");
     let other_alias =
         |host: Host| host.set(DBKS, "ranger.ks.masterkey.credential.alias", "ranger.ks.masterkey");
-    for host in [other_alias(stale.clone()), stale.without("rangerkms.jceks")] {
+    for host in [other_alias(stale.clone()), stale.without("/etc/ranger/kms/rangerkms.jceks")] {
         assert_eq!(host.password(Password::MasterKey).unwrap(), " hunter2 plain");
     }
-    other_alias(ambari()).assert_refused("only a placeholder");
+    other_alias(with_store()).assert_refused("only a placeholder");
     let in_url = ambari().set(DBKS, URL, "jdbc:postgresql://db/kms?user=other&password=hunter2%26x");
     assert_eq!(in_url.password(Password::Database).unwrap(), "hunter2&x");
     in_url.assert_says("username=other");
@@ -85,14 +85,14 @@ fn passwords_are_found_where_ranger_finds_them() {
 
 #[test]
 fn a_store_that_cannot_be_read_gives_no_password() {
-    let store = fs::read(fixture("ambari/rangerkms.jceks")).unwrap();
+    let store = store();
     let stale = ambari().set(DBKS, "ranger.db.encrypt.key.password", "hunter2 stale");
     for length in [0, 10, store.len() - 1] {
         assert!(
             stale.clone().file("rangerkms.jceks", &store[..length]).password(Password::MasterKey).is_err()
         );
     }
-    let elsewhere = ambari().without("rangerkms.jceks");
+    let elsewhere = ambari();
     assert!(elsewhere.password(Password::MasterKey).unwrap_err().contains("copy it into CONF_DIR"));
     elsewhere.assert_says("the entry ranger.ks.masterkey.password of /etc/ranger/kms/rangerkms.jceks");
 }

@@ -47,6 +47,15 @@ fn ambari() -> Host {
     })
 }
 
+/// Hadoop's CredentialShell made it. It is slow to open, so most tests leave it on the old host.
+fn store() -> Vec<u8> {
+    fs::read(fixture("rangerkms.jceks")).unwrap()
+}
+
+fn with_store() -> Host {
+    ambari().file("/etc/ranger/kms/rangerkms.jceks", store())
+}
+
 /// The same KMS without Ranger Admin.
 fn with_acls() -> Host {
     ambari().flags("-D hadoop.kms.security.authorization.manager=")
@@ -136,7 +145,7 @@ impl Host {
 
 #[test]
 fn an_ambari_directory_becomes_a_cluster() {
-    let report = ambari().import();
+    let report = with_store().import();
     assert_eq!(
         report.manifest,
         Some(yaml(&fs::read_to_string(fixture("ambari.yaml")).unwrap())),

@@ -81,7 +81,7 @@ fn a_hadoop_kms_brings_its_keystore_and_acls() {
         ["Hadoop", "kms-keys", "*"]
     );
     assert_eq!(host.password(Password::MasterKey).unwrap(), "hunter2");
-    let locked = host.clone().file("kms.keystore", fs::read(fixture("ambari/rangerkms.jceks")).unwrap());
+    let locked = host.clone().file("kms.keystore", store());
     assert!(locked.password(Password::MasterKey).unwrap_err().contains("another password"));
     host.clone().flags("--replicas 2").assert_refused("overwrite");
     host.clone()
