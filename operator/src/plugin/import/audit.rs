@@ -9,7 +9,7 @@ use super::{
 };
 
 const PREFIX: &str = "xasecure.audit.";
-const INSTEAD: &str = "The front logs every request; spec.audit.claimName keeps a copy.";
+const INSTEAD: &str = "Their logs have audit lines, and spec.audit.claimName keeps a copy.";
 
 pub fn carry(draft: &mut Draft<'_>) {
     let is_off = draft

@@ -74,6 +74,7 @@ fn yield_to_operator(manifest: &mut Value, old: &mut Settings<'_>) {
             }
         }
     }
+    files.retain(|_, properties| *properties != json!({}));
     manifest["spec"]["properties"] = files.into();
 }
 

@@ -81,7 +81,8 @@ pub fn pipe(draft: &mut Draft<'_>, password: Password) -> (String, String) {
 }
 
 fn is_about_passwords(define: &str) -> bool {
-    let is_variable = !["hadoop.", "ranger.", "xasecure."].iter().any(|prefix| define.starts_with(prefix));
+    let is_variable =
+        !["hadoop.", "ranger.", "xasecure.", "key.acl."].iter().any(|family| define.contains(family));
     is_variable || define == JDBC_URL || define.contains("pass") || define.contains("credential")
 }
 
@@ -181,7 +182,7 @@ fn in_file(old: &Settings<'_>, path: &str) -> Found {
 }
 
 fn unreadable(path: &str, error: &io::Error) -> String {
-    format!("{path} cannot be read here ({}); copy it into CONF_DIR, or work on the old host", error.kind())
+    format!("{path} cannot be read here: {error}. Copy it into CONF_DIR, or work on the old host")
 }
 
 /// Of a path, or a URI such as `jceks://file/etc/store` or `jceks://file@/etc/store`.

@@ -110,8 +110,7 @@ impl<'a> Settings<'a> {
                     if *includes > MAX_INCLUDES {
                         return Err(format!("{place} makes over {MAX_INCLUDES} includes; look for a loop"));
                     }
-                    let target =
-                        self.locate_from(path.parent().unwrap_or(path), href.trim_start_matches("file:"));
+                    let target = self.locate_from(path, href.trim_start_matches("file:"));
                     // A fallback is for a file that the old host lacks, not one that a copy left behind.
                     let fallback = fallback.filter(|_| target.starts_with(&self.source.directory));
                     let missing =
@@ -125,12 +124,14 @@ impl<'a> Settings<'a> {
 
     /// A file that the settings name, or its copy in the directory.
     pub fn locate(&self, path: &str) -> PathBuf {
-        self.locate_from(&self.source.directory, path)
+        self.locate_from(&self.source.directory.join(KMS), path)
     }
 
-    fn locate_from(&self, base: &Path, path: &str) -> PathBuf {
-        let named = base.join(path);
-        let copy = named.file_name().map(|name| self.source.directory.join(name));
+    fn locate_from(&self, referrer: &Path, path: &str) -> PathBuf {
+        let named = referrer.parent().unwrap_or(referrer).join(path);
+        // A core-site.xml may include another directory's.
+        let copy =
+            named.file_name().map(|name| self.source.directory.join(name)).filter(|copy| copy != referrer);
         let places = if Path::new(path).is_absolute() { [copy, None] } else { [Some(named.clone()), copy] };
         places.into_iter().flatten().find(|place| (self.machine.read)(place).is_ok()).unwrap_or(named)
     }

@@ -38,6 +38,7 @@ fn includes_are_followed_and_never_skipped() {
     for (host, expected) in [
         (including("more/a.xml", &fallback).file("more/a.xml", part.clone()), "60s"),
         (including("file:///etc/a.xml", "").file("/etc/a.xml", part.clone()), "60s"),
+        (including("/etc/kms-site.xml", "").file("/etc/kms-site.xml", part.clone()), "60s"),
         (including("/etc/a.xml", "").file("a.xml", part), "60s"),
         (including("a.xml", &fallback), "9s"),
     ] {
@@ -93,6 +94,6 @@ fn a_store_that_cannot_be_read_gives_no_password() {
         );
     }
     let elsewhere = ambari();
-    assert!(elsewhere.password(Password::MasterKey).unwrap_err().contains("copy it into CONF_DIR"));
+    assert!(elsewhere.password(Password::MasterKey).unwrap_err().contains("Copy it into CONF_DIR"));
     elsewhere.assert_says("the entry ranger.ks.masterkey.password of /etc/ranger/kms/rangerkms.jceks");
 }
