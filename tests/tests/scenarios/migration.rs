@@ -1,6 +1,6 @@
 //! The runbook in docs/migration.md, from a Kerberized stock Ranger KMS and back.
 
-use std::fs;
+use std::{fs, path::PathBuf};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use kms_common::{config::property, hadoop_xml::Configuration};
@@ -27,6 +27,8 @@ const DIRECTORY: &str = "old kms";
 const HOSTS: [&str; 2] = ["old1.example.com", "old2.example.com"];
 /// A name for the pods while the old names are in use.
 const TRIAL_HOST: &str = "trial.example.com";
+/// Covered only within the sandbox's own mount namespace.
+const ETC_HOSTS: &str = "/etc/hosts";
 const NODE: &str = "10.77.0.1";
 const RULES: &str = "RULE:[2:$1@$0](scheduler@EXAMPLE.COM)s/.*/yarn/\nRULE:[1:$1@$0](keeper@EXAMPLE.COM)s/.*/keyadmin/\nDEFAULT";
 const ADMIN: &str = "keeper";
@@ -38,17 +40,16 @@ const BARRED: &str = "barred";
 struct Site {
     port: u16,
     users: String,
-    /// The lab's own DNS records.
+    /// The names that never move.
     records: String,
     reader_ticket: String,
 }
 
+/// No address is remembered, so a name moves at once.
 fn java_options() -> Vec<String> {
-    let dns = ["provider.1=dns,sun", "provider.2=default", &format!("nameservers={NODE}")]
-        .map(|setting| format!("-Dsun.net.spi.nameservice.{setting}"));
-    let others = ["-Dsun.net.inetaddr.ttl=0", "-Dsun.net.inetaddr.negative.ttl=0", "-Dhttp.keepAlive=false"]
-        .map(str::to_owned);
-    [&dns[..], &others, &[kdc::java_option()]].concat()
+    let forgetful =
+        ["-Dsun.net.inetaddr.ttl=0", "-Dsun.net.inetaddr.negative.ttl=0", "-Dhttp.keepAlive=false"];
+    forgetful.into_iter().map(str::to_owned).chain([kdc::java_option()]).collect()
 }
 
 /// As Ambari leaves it: placeholders, a credential store, and tokens under a chroot that only the signer names.
@@ -131,9 +132,9 @@ impl Site {
         server
     }
 
-    fn point_names(&self, old: &str, trial: Option<&str>) {
-        let trial = trial.map(|address| format!("{address} {TRIAL_HOST}\n")).unwrap_or_default();
-        write("hosts", format!("{}{old} {}\n{trial}", self.records, HOSTS.join(" ")));
+    fn point_names(&self, old: &str, trial: &str) -> PathBuf {
+        let [first, second] = HOSTS;
+        write("etc-hosts", format!("{}{old} {first}\n{old} {second}\n{trial} {TRIAL_HOST}\n", self.records))
     }
 
     fn client(&self, hosts: &[&str]) -> Hadoop {
@@ -162,7 +163,7 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
-        write("hosts", &self.records);
+        let _ = command("umount", &["--lazy", ETC_HOSTS]).attempt("");
     }
 }
 
@@ -221,10 +222,14 @@ fn prepare(lab: &Lab, kdc: &Kdc) -> Site {
     let names = [HOSTS[0], HOSTS[1], TRIAL_HOST].map(|host| format!("HTTP/{host}"));
     let keytab = kdc.keytab("old-http", &names.each_ref().map(String::as_str));
     let users = kdc.keytab("old-users", &[ADMIN, READER, RENEWER, BARRED]);
-    let records = fs::read_to_string(sandbox::path("hosts")).expect("the lab's records");
+    let records = [ETC_HOSTS.into(), sandbox::path("hosts")]
+        .map(|file| fs::read_to_string(file).expect("host names") + "\n")
+        .concat();
     let site = Site { port: next_port(), reader_ticket: kdc.log_in(READER, &users), users, records };
-    site.point_names(NODE, None);
-    lab.stock_database(NAME);
+    command("mount", &["--bind"]).arg(site.point_names(NODE, NODE)).arg(ETC_HOSTS).output_text();
+    lab.postgres.create_database(NAME);
+    let tables = include_str!("../../../sidecar/src/keys/sql/ranger_tables.sql");
+    lab.postgres.sql(NAME, &format!("SET ROLE {}; {tables}", postgres::USER));
     java(&["-XX:TieredStopAtLevel=1".to_owned()])
         .args([
             "-cp",
@@ -246,9 +251,13 @@ fn a_kerberized_ranger_moves_in_and_back(lab: &Lab) {
     let site = prepare(lab, &kdc);
     let (mut client, mut trial) = (site.client(&HOSTS), site.client(&[TRIAL_HOST]));
     let (old_kms, old) = (site.start_old_kms(), site.reader(NODE));
-    for line in ["create zone", "roll zone", "create reused"] {
+    for line in ["create zone", "create reused"] {
         run(&mut client, &format!("{ADMIN} {line}"));
     }
+    // Hadoop's client follows a roll with a call that Ranger 2.0.0 does not have.
+    let keeper = site.curl(NODE).with_ticket(&kdc.log_in(ADMIN, &site.users)).with_json("{}");
+    let roll_at_old = || text(&keeper.send("POST key/zone").expect(200)["versionName"]);
+    roll_at_old();
     let before = Sealed::new(&old, "zone");
     let old_token = run(&mut client, &format!("{READER} get-token {RENEWER}"));
     // YARN renews a token at the URI that it carries, which is this client's.
@@ -267,9 +276,8 @@ fn a_kerberized_ranger_moves_in_and_back(lab: &Lab) {
     assert_eq!(rows(), rows_before);
     let service = text(&kubectl::get(&["service", NAME])["spec"]["clusterIP"]);
     let new = site.reader(&service);
-    site.point_names(NODE, Some(&service));
+    site.point_names(NODE, &service);
     wait::until("the Service has pods", || new.send("GET keys/names").status == 200);
-    wait_for_dns(&mut trial);
 
     // Side by side.
     assert!(before.opens_on(&new));
@@ -293,37 +301,38 @@ fn a_kerberized_ranger_moves_in_and_back(lab: &Lab) {
     run(&mut trial, &format!("{RENEWER} cancel-token {cancelled}"));
     wait::until("the old KMS sees the cancellation", || status_at_old(&cancelled) == 403);
 
-    // What is unsafe meanwhile: the old KMS keeps a deleted key, and answers with it when the name is used again.
+    // What is unsafe meanwhile: the old KMS misses a roll, and takes a new key for the deleted one.
+    assert_eq!(run(&mut trial, &format!("{ADMIN} roll zone")), "zone@2");
+    assert!(!Sealed::new(&old, "zone").request.contains("zone@2"));
     let stale = Sealed::new(&old, "reused");
     run(&mut trial, &format!("{ADMIN} delete reused"));
     assert!(stale.opens_on(&old));
     wait::until_ok("every pod has dropped it", || trial.run(&format!("{ADMIN} create reused")));
+    cluster.wait_ready();
     let reborn = Sealed::new(&new, "reused");
     assert!(!reborn.opens_on(&old) && !Sealed::new(&old, "reused").opens_on(&new));
 
     // The old hosts retire. The client keeps its URI, and its cookies.
     drop(old_kms);
-    site.point_names(&service, None);
-    wait_for_dns(&mut client);
+    site.point_names(&service, &service);
     run(&mut client, &format!("{RENEWER} renew-token {old_token}"));
     run(&mut client, &format!("token:{old_token} round-trip zone"));
-    run(&mut client, &format!("{ADMIN} roll zone"));
     run(&mut client, &format!("{ADMIN} create after"));
+    run(&mut client, &format!("{ADMIN} roll after"));
     let after = Sealed::new(&new, "after");
     let last_token = run(&mut client, &format!("{READER} get-token {RENEWER}"));
 
     // The way back.
     drop(cluster);
     let _old_kms = site.start_old_kms();
-    site.point_names(NODE, None);
-    wait_for_dns(&mut client);
+    site.point_names(NODE, NODE);
     assert!([before, beside, reborn, after].iter().all(|data_key| data_key.opens_on(&old)));
     for token in [&old_token, &new_token, &last_token] {
         run(&mut client, &format!("{RENEWER} renew-token {token}"));
         run(&mut client, &format!("token:{token} round-trip after"));
     }
     assert_eq!(status_at_old(&cancelled), 403);
-    assert_eq!(run(&mut client, &format!("{ADMIN} roll zone")), "zone@3");
+    assert_eq!(roll_at_old(), "zone@3");
     let runbook = include_str!("../../../docs/migration.md");
     let clean_up =
         runbook.split("```sql\n").nth(1).and_then(|rest| rest.split("```").next()).expect("the SQL");
@@ -332,15 +341,9 @@ fn a_kerberized_ranger_moves_in_and_back(lab: &Lab) {
         lab.postgres.sql(NAME, "SELECT relname FROM pg_class WHERE relname LIKE 'kms_operator%'"),
         [""; 0]
     );
-    run(&mut client, &format!("{ADMIN} roll zone"));
+    roll_at_old();
     assert_eq!(
         lab.postgres.sql(NAME, "SELECT count(*) FROM ranger_keystore WHERE kms_alias LIKE 'zone@%'"),
         ["5"]
     );
-}
-
-/// The side that the name has left is down, or was never there.
-#[track_caller]
-fn wait_for_dns(client: &mut Hadoop) {
-    wait::until_ok("the name leads to a KMS", || client.run(&format!("{READER} list")));
 }
