@@ -8,6 +8,7 @@ mod keys;
 mod lifecycle;
 mod locks;
 mod operator;
+mod migration;
 mod policies;
 mod start_up;
 mod tls;
@@ -64,6 +65,7 @@ fn main() {
         tokens::ALL,
         tls::ALL,
         start_up::ALL,
+        migration::ALL,
     ]
     .concat();
     // Several names may be given, with commas between them.
