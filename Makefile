@@ -3,6 +3,7 @@ TOOLS := $(or $(KMS_LAB_TOOLS),/var/cache/kms-operator-lab)
 export PATH := $(PATH):$(TOOLS)/conda/bin:$(TOOLS)/debian/usr/bin
 
 .PHONY: demo test lint tokens relay-tests scenarios conformance bench images crds install build
+.PHONY: soak
 .NOTPARALLEL:
 
 # KEEP=1 leaves the cluster up.
@@ -47,6 +48,10 @@ bench: build
 	for bench in $(or $(ONLY),$(patsubst tests/src/bin/bench-%.rs,%,$(wildcard tests/src/bin/bench-*.rs))); do \
 		cargo run --locked -q -p kms-lab --bin bench-$$bench || exit; \
 	done
+
+# SEED=7 picks other faults, and MINUTES=3 makes a short run.
+soak: build
+	cargo run --locked -q -p kms-lab --bin soak -- '$(or $(SEED),1)' '$(or $(MINUTES),20)'
 
 images: build
 	cargo run --locked -q -p kms-lab --bin images

@@ -78,6 +78,14 @@ impl Firewall {
         nft(&format!("add element inet firewall cut_ports {{ {port} }}"));
     }
 
+    pub fn reconnect_hosts(&self) {
+        nft("flush set inet firewall cut_hosts");
+    }
+
+    pub fn open_port(&self, port: u16) {
+        nft(&format!("delete element inet firewall cut_ports {{ {port} }}"));
+    }
+
     pub fn lose_packets(&self, percent: u8) {
         nft(&format!("add rule inet firewall faults numgen random mod 100 < {percent} drop"));
     }

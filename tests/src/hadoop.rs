@@ -15,7 +15,14 @@ use crate::{
 };
 
 /// What the docs tell users to set.
-const PUBLISHED_SETTING: &str = "hadoop.security.kms.client.failover.max.retries=10";
+pub const PUBLISHED_SETTING: &str = "hadoop.security.kms.client.failover.max.retries=10";
+pub const SMALL_JVM: [&str; 5] = [
+    "-Xmx256m",
+    "-XX:+UseSerialGC",
+    "-XX:TieredStopAtLevel=1",
+    "-XX:-UsePerfData",
+    "-Dhttp.maxConnections=16",
+];
 
 pub struct Hadoop {
     kms: Kms,
@@ -55,14 +62,7 @@ impl Hadoop {
             .append(true)
             .open(sandbox::logs().join("hadoop-client.log"))
             .expect("a log file");
-        let options = [
-            "-Xmx256m",
-            "-XX:+UseSerialGC",
-            "-XX:TieredStopAtLevel=1",
-            "-XX:-UsePerfData",
-            "-Dhttp.maxConnections=16",
-        ];
-        let mut java = command(tool("java8/bin/java"), &options);
+        let mut java = command(tool("java8/bin/java"), &SMALL_JVM);
         java.args(properties).args(["-cp", &class_path, "KmsClient", uri]).args(settings);
         let mut process =
             java.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(log).spawn().expect("Java 8");

@@ -19,6 +19,7 @@ pub mod prometheus;
 pub mod relay;
 pub mod sandbox;
 pub mod shell;
+pub mod soak;
 pub mod standalone;
 pub mod token_load;
 pub mod tripwire;

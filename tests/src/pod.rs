@@ -86,11 +86,7 @@ impl Pod {
 
     fn container(&self, name: &str) -> Value {
         let status = kubectl::get(&["pod", &self.name])["status"].take();
-        let mut all = ["initContainerStatuses", "containerStatuses"]
-            .iter()
-            .filter_map(|list| status[list].as_array())
-            .flatten();
-        all.find(|container| container["name"] == name).cloned().unwrap_or_default()
+        container_statuses(&status).find(|container| container["name"] == name).cloned().unwrap_or_default()
     }
 
     pub fn restarts(&self, container: &str) -> u64 {
@@ -99,15 +95,7 @@ impl Pod {
 
     pub fn pid(&self, container: &str) -> u32 {
         wait::until_ok(&format!("{container} runs in {}", self.name), || {
-            let id = text(&self.container(container)["containerID"]).replace("containerd://", "");
-            let pids = fs::read_dir("/proc")
-                .expect("/proc")
-                .flatten()
-                .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-            let is_inside = |pid: &u32| {
-                fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|cgroups| cgroups.contains(&id))
-            };
-            pids.filter(|pid| !id.is_empty() && is_inside(pid)).min().ok_or("no process")
+            process_of(&self.container(container)).ok_or("no process")
         })
     }
 
@@ -135,4 +123,24 @@ impl Pod {
     pub fn kill(&self, container: &str) {
         self.signal(&[container], Signal::SIGKILL);
     }
+}
+
+pub(crate) fn container_statuses(pod_status: &Value) -> impl Iterator<Item = &Value> {
+    ["initContainerStatuses", "containerStatuses"]
+        .iter()
+        .filter_map(|list| pod_status[list].as_array())
+        .flatten()
+}
+
+/// The first process of the container that a status describes, if it still runs.
+pub(crate) fn process_of(container: &Value) -> Option<u32> {
+    let id = text(&container["containerID"]).replace("containerd://", "");
+    let pids = fs::read_dir("/proc")
+        .expect("/proc")
+        .flatten()
+        .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let is_inside = |pid: &u32| {
+        fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|cgroups| cgroups.contains(&id))
+    };
+    pids.filter(|pid| !id.is_empty() && is_inside(pid)).min()
 }

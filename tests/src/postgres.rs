@@ -25,22 +25,29 @@ impl Postgres {
             .and_then(|()| chown(&home, Some(NOBODY), Some(NOBODY)))
             .expect("a data directory");
         let home = home.display();
-        let run = |words: String| {
-            let mut program = inside("servers", &format!("--setuid={NOBODY} --setgid={NOBODY} {words}"));
-            program.current_dir("/");
-            program
-        };
-        run(format!("initdb -D {home}/data -U postgres -E UTF8 --no-sync --auth-local=trust")).output_text();
+        as_owner(&format!("initdb -D {home}/data -U postgres -E UTF8 --no-sync --auth-local=trust"))
+            .output_text();
         fs::write(
             format!("{home}/data/pg_hba.conf"),
             "local all all trust\nhost all all all scram-sha-256\n",
         )
         .expect("pg_hba.conf");
-        run(format!("postgres -D {home}/data -k {home} -h * -N 200")).daemon("postgres").detach();
-        wait::until_ok("PostgreSQL answers", || connect("postgres", "postgres"));
         let server = Self(());
+        server.start_again();
         server.sql("postgres", &format!("CREATE ROLE {USER} LOGIN PASSWORD '{PASSWORD}'"));
         server
+    }
+
+    /// With no checkpoint, so that the next start has to recover.
+    pub fn crash(&self) {
+        as_owner(&format!("pg_ctl stop -m immediate -D {}", path("postgres/data").display())).output_text();
+    }
+
+    /// Returns once it answers.
+    pub fn start_again(&self) {
+        let home = path("postgres").display().to_string();
+        as_owner(&format!("postgres -D {home}/data -k {home} -h * -N 200")).daemon("postgres").detach();
+        wait::until_ok("PostgreSQL answers", || connect("postgres", "postgres"));
     }
 
     pub fn create_database(&self, name: &str) {
@@ -78,6 +85,12 @@ impl Postgres {
         ]);
         shell
     }
+}
+
+fn as_owner(words: &str) -> Command {
+    let mut program = inside("servers", &format!("--setuid={NOBODY} --setgid={NOBODY} {words}"));
+    program.current_dir("/");
+    program
 }
 
 fn connect(database: &str, user: &str) -> Result<Client, postgres::Error> {

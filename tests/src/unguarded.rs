@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kms_common::{config::property, hadoop_xml::Configuration};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     Lab, MASTER_PASSWORD,
@@ -58,26 +58,7 @@ impl Lab {
 
     /// It connects through the tripwire, which passes everything on until it is armed.
     pub fn unguarded_from(&self, image: &str, name: &str, database: &str, ledger: &Arc<Ledger>) -> Unguarded {
-        let xml =
-            |properties: &[(&str, &str)]| properties.iter().copied().collect::<Configuration>().to_xml();
-        let files = json!({
-            "dbks-site.xml": dbks_site(&format!("db.example.com:{}", crate::tripwire::PORT), database).to_xml(),
-            "core-site.xml": xml(&[("hadoop.security.group.mapping", "org.apache.hadoop.security.NullGroupsMapping")]),
-            "kms-site.xml": xml(&[("hadoop.kms.key.provider.uri", "dbks://http@localhost:9600/kms"), (property::AUTHENTICATION_TYPE, "simple")]),
-            "ranger-kms-site.xml": xml(&[
-                ("ranger.service.host", "localhost"),
-                ("ranger.service.http.port", "9600"),
-                ("ranger.service.shutdown.port", "-1"),
-                ("ranger.accesslog.enabled", "false"),
-            ]),
-            "passwd": "kms:x:10001:10001::/tmp:/sbin/nologin\n",
-        });
-        kubectl::apply(
-            &json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": files}),
-        );
-        kubectl::apply(&yaml(
-            &include_str!("../config/unguarded.yaml").replace("@NAME@", name).replace("@IMAGE@", image),
-        ));
+        kubectl::apply(&configured_pod(image, name, crate::tripwire::PORT, database, &[]));
         let ip = wait::until_ok("the pod has an address", || {
             let status = kubectl::get(&["pod", name])["status"].take();
             Some(text(&status["podIP"])).filter(|ip| !ip.is_empty()).ok_or(status)
@@ -86,6 +67,69 @@ impl Lab {
         wait::until_ok("the unguarded KMS answers", || server.kms.login());
         server
     }
+
+    /// Stock replicas behind a Service, set up with care: one cookie secret, tokens shared under the
+    /// ZooKeeper path `database`, and a readiness probe that notices a hang. They last as long as the lab.
+    pub fn unguarded_service(&self, name: &str, database: &str, replicas: usize) -> Kms {
+        let store = |setting: &str| format!("hadoop.kms.authentication.zk-dt-secret-manager.{setting}");
+        let shared = [
+            (property::SIGNER, "file"),
+            (property::SIGNER_SECRET_FILE, "/etc/kms/conf/cookie"),
+            (&store("enable"), "true"),
+            (&store("zkConnectionString"), &format!("zk-0.example.com:{}", crate::zookeeper::PORT)),
+            (&store("znodeWorkingPath"), database),
+            (&store("zkAuthType"), "none"),
+        ];
+        let mut spec = configured_pod(&self.image, name, postgres::PORT, database, &shared)["spec"].take();
+        spec["containers"][0]["readinessProbe"] = json!({
+            "httpGet": {"path": "/kms/v1/keys/metadata?user.name=probe", "port": 9600},
+            "periodSeconds": 1, "timeoutSeconds": 3, "failureThreshold": 1,
+        });
+        let labels = json!({"app.kubernetes.io/instance": name});
+        kubectl::apply(&json!({
+            "apiVersion": "v1", "kind": "Service", "metadata": {"name": name},
+            "spec": {"selector": labels, "ports": [{"port": 9600}]},
+        }));
+        // One first, or each would make a master key of its own.
+        for replicas in [1, replicas] {
+            let template = json!({"metadata": {"labels": labels}, "spec": spec});
+            kubectl::apply(&json!({
+                "apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name},
+                "spec": {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template},
+            }));
+            kubectl(&["rollout", "status", "deployment", name, "--timeout=180s"]).output_text();
+        }
+        let address = text(&kubectl::get(&["service", name])["spec"]["clusterIP"]);
+        let kms = Kms::new(format!("{address}:9600"), &Arc::default());
+        wait::until_ok("the unguarded Service answers", || kms.login());
+        kms
+    }
+}
+
+/// Stores a stock KMS's files in a Secret, and returns the pod that would use them.
+fn configured_pod(image: &str, name: &str, port: u16, database: &str, settings: &[(&str, &str)]) -> Value {
+    let xml = |properties: &[(&str, &str)]| properties.iter().copied().collect::<Configuration>().to_xml();
+    let kms_site = [
+        ("hadoop.kms.key.provider.uri", "dbks://http@localhost:9600/kms"),
+        (property::AUTHENTICATION_TYPE, "simple"),
+    ];
+    let files = json!({
+        "dbks-site.xml": dbks_site(&format!("db.example.com:{port}"), database).to_xml(),
+        "core-site.xml": xml(&[("hadoop.security.group.mapping", "org.apache.hadoop.security.NullGroupsMapping")]),
+        "kms-site.xml": xml(&[&kms_site, settings].concat()),
+        "ranger-kms-site.xml": xml(&[
+            ("ranger.service.host", "localhost"),
+            ("ranger.service.http.port", "9600"),
+            ("ranger.service.shutdown.port", "-1"),
+            ("ranger.accesslog.enabled", "false"),
+        ]),
+        "cookie": "the lab's cookie secret",
+        "passwd": "kms:x:10001:10001::/tmp:/sbin/nologin\n",
+    });
+    kubectl::apply(
+        &json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": files}),
+    );
+    yaml(&include_str!("../config/unguarded.yaml").replace("@NAME@", name).replace("@IMAGE@", image))
 }
 
 impl Drop for Unguarded {

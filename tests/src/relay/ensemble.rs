@@ -33,9 +33,7 @@ impl Rig {
         };
         let servers = (1..=size).map(start).collect();
         for n in 1..=size {
-            wait::until("ZooKeeper serves", || {
-                status(&self.zookeeper(n)).is_ok_and(|text| text.contains("Mode:"))
-            });
+            wait_serving(&self.zookeeper(n));
         }
         servers
     }
@@ -43,6 +41,10 @@ impl Rig {
     pub fn zookeeper(&self, n: u8) -> String {
         format!("{}:218{n}", self.server)
     }
+}
+
+pub fn wait_serving(address: &str) {
+    wait::until("ZooKeeper serves", || status(address).is_ok_and(|text| text.contains("Mode:")));
 }
 
 fn status(address: &str) -> std::io::Result<String> {

@@ -1,0 +1,121 @@
+//! What clients saw, and how it is scored. No I/O.
+
+use std::{collections::BTreeSet, ops::Range, time::Duration};
+
+use super::{
+    faults::Struck,
+    schedule::{Fault, REPLICAS},
+};
+
+pub const READ_PACE: Duration = Duration::from_millis(200);
+pub const PROMPT: Duration = Duration::from_secs(1);
+pub const WRONG_BYTES: &str = "it decrypted to other bytes";
+/// How long a replica counts as unhealthy after one of its containers is killed.
+const RESTART_ALLOWANCE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    Decrypt,
+    Generate,
+    KeyWrite,
+    Token,
+}
+
+/// With the client's own retries inside it. Times count from the start of the run.
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub work: Work,
+    pub during: Range<Duration>,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Prompt,
+    Slow,
+    Failed,
+}
+
+impl Call {
+    pub fn took(&self) -> Duration {
+        self.during.end.saturating_sub(self.during.start)
+    }
+
+    pub fn service(&self) -> Service {
+        match self.error {
+            Some(_) => Service::Failed,
+            None if self.took() > PROMPT => Service::Slow,
+            None => Service::Prompt,
+        }
+    }
+
+    /// Judged by the faults alone, and never by what the pods say of themselves.
+    pub fn had_a_healthy_replica(&self, faults: &[Struck]) -> bool {
+        // Health only gets worse when a fault begins.
+        let onsets = faults.iter().map(|struck| struck.during.start).filter(|at| self.during.contains(at));
+        onsets.chain([self.during.start]).all(|moment| is_healthy(faults, moment))
+    }
+}
+
+fn is_healthy(faults: &[Struck], moment: Duration) -> bool {
+    let mut unhealthy = BTreeSet::new();
+    for Struck { fault, during, .. } in faults {
+        let allowance = if matches!(fault, Fault::Kill(..)) { RESTART_ALLOWANCE } else { Duration::ZERO };
+        if (during.start..during.end + allowance).contains(&moment) {
+            match fault {
+                Fault::Unreachable(_) | Fault::Crash(_) => return false,
+                _ => unhealthy.extend(fault.victims()),
+            }
+        }
+    }
+    unhealthy.len() < REPLICAS
+}
+
+/// Each moment at which a decrypt was due. A reader that hangs misses its next turns, and they count too.
+pub fn turns(calls: &[Call]) -> impl Iterator<Item = (Duration, Service)> {
+    calls.iter().filter(|call| call.work == Work::Decrypt).flat_map(|call| {
+        let next = |due: &Duration| Some(*due + READ_PACE).filter(|next| *next < call.during.end);
+        std::iter::successors(Some(call.during.start), next).map(|due| (due, call.service()))
+    })
+}
+
+/// The share of turns, from 0 to 1, that got one kind of service.
+pub fn share(turns: impl Iterator<Item = Service>, wanted: Service) -> f64 {
+    let count = |(hits, all), service| (hits + f64::from(service == wanted), all + 1.0);
+    let (hits, all) = turns.fold((0.0, 0.0_f64), count);
+    hits / all.max(1.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{pod::JVM, soak::schedule::Server};
+
+    fn seconds(range: Range<u64>) -> Range<Duration> {
+        Duration::from_secs(range.start)..Duration::from_secs(range.end)
+    }
+
+    fn decrypt(during: Range<u64>) -> Call {
+        Call { work: Work::Decrypt, during: seconds(during), error: None }
+    }
+
+    #[test]
+    fn a_hang_weighs_as_much_as_the_turns_that_it_took() {
+        let calls = [vec![decrypt(0..0); 10], vec![decrypt(2..10)]].concat();
+        assert!((share(turns(&calls).map(|turn| turn.1), Service::Prompt) - 0.2).abs() < 1e-9);
+    }
+
+    #[test]
+    fn only_a_server_down_or_every_replica_hit_excuses_a_failure() {
+        let faults = [
+            (Fault::StateLoss, 5..6),
+            (Fault::Crash(Server::ZooKeeper), 10..20),
+            (Fault::CutOffAllBut(0), 30..100),
+            (Fault::Kill(JVM, 0), 50..50),
+        ]
+        .map(|(fault, during)| Struck { fault, during: seconds(during), killed: Vec::new() });
+        let healthy = [4..9, 9..11, 20..49, 49..51, 79..80, 80..90]
+            .map(|during| decrypt(during).had_a_healthy_replica(&faults));
+        assert_eq!(healthy, [true, false, true, false, false, true]);
+    }
+}

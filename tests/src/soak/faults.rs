@@ -1,0 +1,90 @@
+//! Deals one fault to both sides at the same moment.
+
+use std::{
+    ops::Range,
+    thread::sleep,
+    time::{Duration, Instant},
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+
+use super::{
+    Side,
+    pods::{self, OPERATOR},
+    schedule::{Fault, Planned, Server},
+};
+use crate::{Lab, postgres, progress, zookeeper};
+
+/// A fault as it happened. Times count from the start of the run.
+#[derive(Clone, Debug)]
+pub struct Struck {
+    pub fault: Fault,
+    /// For a crash, until the server answers again.
+    pub during: Range<Duration>,
+    /// The side, or the operator, of each process that was killed.
+    pub killed: Vec<String>,
+}
+
+/// Returns once the fault is over.
+pub fn strike(lab: &Lab, sides: &[Side], planned: &Planned, start: Instant) -> Struck {
+    sleep(planned.at.saturating_sub(start.elapsed()));
+    let (fault, all) = (planned.fault, pods::list());
+    let replica = |side: &Side, number: usize| all.iter().filter(|pod| pod.serves(side.name)).nth(number);
+    let victims = fault.victims();
+    let victims: Vec<_> =
+        sides.iter().flat_map(|side| victims.iter().filter_map(|&number| replica(side, number))).collect();
+    let doomed: Vec<_> = match fault {
+        Fault::Kill(container, _) => {
+            victims.iter().filter_map(|pod| Some((pod.instance.clone(), pod.pid(container)?))).collect()
+        }
+        Fault::KillOperator => {
+            let operators = all.iter().filter(|pod| pod.serves(OPERATOR));
+            operators.filter_map(|pod| Some((pod.instance.clone(), pod.containers.first()?.pid()?))).collect()
+        }
+        _ => Vec::new(),
+    };
+    // Left to chance, few faults would land inside a write.
+    for side in sides {
+        if let Some(pod) = replica(side, planned.writer) {
+            side.load.write_to(pod.address(), format!("struck{}", planned.at.as_secs()));
+        }
+    }
+    sleep(planned.write_lead);
+
+    let began = start.elapsed();
+    match fault {
+        Fault::StateLoss => lab.firewall.forget_everything(),
+        Fault::CutOff(_) | Fault::CutOffAllBut(_) => {
+            for pod in &victims {
+                lab.firewall.cut_off(&pod.ip);
+            }
+        }
+        Fault::Unreachable(server) => lab.firewall.close_port(port(server)),
+        Fault::Crash(Server::Postgres) => lab.postgres.crash(),
+        Fault::Crash(Server::ZooKeeper) => lab.zookeeper.crash(),
+        Fault::Kill(..) | Fault::KillOperator => {}
+    }
+    let is_killed = |pid: &u32| kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL).is_ok();
+    let killed = doomed.into_iter().filter(|(_, pid)| is_killed(pid)).map(|(owner, _)| owner).collect();
+    let lasting = if planned.lasts.is_zero() { String::new() } else { format!(" for {:?}", planned.lasts) };
+    progress(&format!("{:4} s: {fault}{lasting}", began.as_secs()));
+    sleep(planned.lasts);
+    match fault {
+        Fault::CutOff(_) | Fault::CutOffAllBut(_) => lab.firewall.reconnect_hosts(),
+        Fault::Unreachable(server) => lab.firewall.open_port(port(server)),
+        Fault::Crash(Server::Postgres) => lab.postgres.start_again(),
+        Fault::Crash(Server::ZooKeeper) => lab.zookeeper.start_again(),
+        _ => {}
+    }
+    Struck { fault, during: began..start.elapsed(), killed }
+}
+
+fn port(server: Server) -> u16 {
+    match server {
+        Server::Postgres => postgres::PORT,
+        Server::ZooKeeper => zookeeper::PORT,
+    }
+}

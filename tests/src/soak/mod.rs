@@ -1,0 +1,135 @@
+//! `make soak`: our cluster and a stock one, under the same load and the same random faults.
+
+mod calls;
+mod client;
+mod faults;
+mod load;
+pub mod picture;
+mod pods;
+pub mod report;
+mod schedule;
+mod tokens;
+mod usage;
+
+use std::{
+    thread::{self, sleep},
+    time::{Duration, Instant, SystemTime},
+};
+
+use parking_lot::Mutex;
+
+use self::{
+    client::Client,
+    faults::Struck,
+    load::Load,
+    report::{Outcome, Report},
+    schedule::REPLICAS,
+    usage::Usage,
+};
+use crate::{Lab, progress};
+
+const GUARDED: &str = "guarded";
+const UNGUARDED: &str = "unguarded";
+/// For the calls in flight at the end. Those that are still waiting then have failed.
+const LAST_CALLS: Duration = Duration::from_secs(10);
+const SPOT_CHECK_PACE: Duration = Duration::from_millis(250);
+
+struct Side {
+    /// Also of its database, and of its path in ZooKeeper.
+    name: &'static str,
+    load: Load,
+    /// The addresses of its pods, as last seen.
+    replicas: Mutex<Vec<String>>,
+}
+
+pub fn run(lab: &Lab, seed: u64, length: Duration) -> Report {
+    progress("starting three replicas under the operator, and three stock ones");
+    client::compile();
+    let cluster =
+        lab.cluster(GUARDED, &[&format!("{{replicas: {REPLICAS}, zookeeper: {{path: {GUARDED}}}}}")]);
+    lab.stock_database(UNGUARDED);
+    let services =
+        [(UNGUARDED, lab.unguarded_service(UNGUARDED, UNGUARDED, REPLICAS)), (GUARDED, cluster.kms())];
+    let clients =
+        services.each_ref().map(|(_, kms)| [true, false].map(|keep_alive| Client::start(kms, keep_alive)));
+    let sides = [0, 1].map(|index| {
+        let (name, kms) = services[index].clone();
+        Side { name, load: Load::new(kms, &clients[index]), replicas: Mutex::default() }
+    });
+
+    let epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+    progress(&format!("seed {seed}, for {} s from Unix time {epoch:.1}", length.as_secs()));
+    let (start, mut usage) = (Instant::now(), Usage::default());
+    let faults: Vec<_> = thread::scope(|scope| {
+        for (side, clients) in sides.iter().zip(&clients) {
+            side.load.spawn(scope, clients, start, length);
+            scope.spawn(move || side.spot_check_until(start + length));
+        }
+        let sides = &sides;
+        let strike = |planned| scope.spawn(move || faults::strike(lab, sides, &planned, start));
+        let striking: Vec<_> = schedule::plan(seed, length).into_iter().map(strike).collect();
+        watch(sides, &mut usage, start + length + LAST_CALLS);
+        drop(clients);
+        striking.into_iter().map(|fault| fault.join().expect("the fault is dealt and undone")).collect()
+    });
+
+    progress("checking every key and token");
+    let [unguarded, guarded] = sides.map(|side| side.audit(lab, &usage, &faults));
+    Report { seed, length, faults, unguarded, guarded, trends: usage.trends() }
+}
+
+fn watch(sides: &[Side], usage: &mut Usage, end: Instant) {
+    while Instant::now() < end {
+        let (began, pods) = (Instant::now(), pods::list());
+        usage.record(&pods);
+        for side in sides {
+            *side.replicas.lock() =
+                pods.iter().filter(|pod| pod.serves(side.name)).map(pods::Seen::address).collect();
+        }
+        sleep(usage::INTERVAL.saturating_sub(began.elapsed()));
+    }
+}
+
+impl Side {
+    fn spot_check_until(&self, end: Instant) {
+        while Instant::now() < end {
+            let replicas = self.replicas.lock().clone();
+            self.load.tokens.spot_check(&replicas);
+            sleep(SPOT_CHECK_PACE);
+        }
+    }
+
+    /// On each running replica, and on a fresh stock server that has only the database and ZooKeeper to go by.
+    fn audit(self, lab: &Lab, usage: &Usage, faults: &[Struck]) -> Outcome {
+        let Load { kms, tokens, calls, .. } = self.load;
+        let fresh = lab.unguarded_service(&format!("{}-fresh", self.name), self.name, 1);
+        crate::wait::until("the fresh server answers for every token", || {
+            tokens.audit(&fresh.address).is_some()
+        });
+        // A replica may be in the middle of a restart that the last fault called for.
+        let patience = Instant::now() + Duration::from_secs(30);
+        let answers = |replica: &&String| loop {
+            match tokens.audit(replica) {
+                None if Instant::now() < patience => sleep(Duration::from_secs(1)),
+                outcome => break outcome.is_some(),
+            }
+        };
+        let replicas_answering = self.replicas.into_inner().iter().filter(answers).count();
+        let (pods, restarts) = usage.pods_and_restarts(self.name);
+        Outcome {
+            calls: calls.into_inner(),
+            kills: faults
+                .iter()
+                .flat_map(|struck| &struck.killed)
+                .filter(|owner| *owner == self.name)
+                .count(),
+            restarts: restarts + pods.saturating_sub(REPLICAS),
+            key_losses: kms.ledger.losses(&fresh),
+            tokens_kept: tokens.kept.into_inner().len(),
+            tokens_lost: tokens.lost.into_inner().len(),
+            tokens_cancelled: tokens.cancelled.into_inner().len(),
+            tokens_returned: tokens.returned.into_inner().len(),
+            replicas_answering,
+        }
+    }
+}

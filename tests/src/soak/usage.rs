@@ -1,0 +1,113 @@
+//! Restarts, and the memory and descriptors of our own processes.
+
+use std::{collections::BTreeMap, fs, time::Duration};
+
+use super::pods::{OPERATOR, Seen};
+use crate::pod::{FRONT, SIDECAR};
+
+pub const INTERVAL: Duration = Duration::from_secs(5);
+/// Two minutes. A shorter life is mostly warm-up.
+const FEWEST_SAMPLES: usize = 24;
+const MEMORY_SLACK_KIB: usize = 2048;
+const DESCRIPTOR_SLACK: usize = 8;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sample {
+    /// Anonymous and resident, so not the program's own pages.
+    pub memory_kib: usize,
+    pub descriptors: usize,
+}
+
+#[derive(Default)]
+pub struct Usage {
+    /// By program and process id.
+    lives: BTreeMap<(&'static str, u32), Vec<Sample>>,
+    /// By instance and pod.
+    restarts: BTreeMap<(String, String), usize>,
+}
+
+/// One process, by the medians of the second and the last quarter of its life.
+#[derive(Debug)]
+pub struct Trend {
+    pub program: &'static str,
+    pub samples: usize,
+    pub early: Sample,
+    pub late: Sample,
+}
+
+impl Usage {
+    pub fn record(&mut self, pods: &[Seen]) {
+        for pod in pods {
+            let restarts = pod.containers.iter().map(super::pods::Container::restarts).sum();
+            self.restarts.insert((pod.instance.clone(), pod.name.clone()), restarts);
+            for container in &pod.containers {
+                let ours = [SIDECAR, FRONT].into_iter().find(|name| *name == container.name());
+                if let Some(program) = ours.or((pod.instance == OPERATOR).then_some(OPERATOR))
+                    && let Some(pid) = container.pid()
+                    && let Some(sample) = measure(pid)
+                {
+                    self.lives.entry((program, pid)).or_default().push(sample);
+                }
+            }
+        }
+    }
+
+    /// How many pods an instance has had, and how often their containers restarted.
+    pub fn pods_and_restarts(&self, instance: &str) -> (usize, usize) {
+        let pods = self.restarts.iter().filter(|((owner, _), _)| owner == instance);
+        (pods.clone().count(), pods.map(|(_, restarts)| restarts).sum())
+    }
+
+    pub fn trends(&self) -> Vec<Trend> {
+        self.lives.iter().filter_map(|(&(program, _), samples)| Trend::of(program, samples)).collect()
+    }
+}
+
+fn measure(pid: u32) -> Option<Sample> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    Some(Sample {
+        memory_kib: status.split_once("RssAnon:")?.1.split_whitespace().next()?.parse().ok()?,
+        descriptors: fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count(),
+    })
+}
+
+impl Trend {
+    fn of(program: &'static str, samples: &[Sample]) -> Option<Self> {
+        let quarter = |number: usize| {
+            let median = |field: fn(&Sample) -> usize| {
+                let part = &samples[samples.len() * number / 4..samples.len() * (number + 1) / 4];
+                let mut values: Vec<_> = part.iter().map(field).collect();
+                *values.select_nth_unstable(part.len() / 2).1
+            };
+            Sample { memory_kib: median(|one| one.memory_kib), descriptors: median(|one| one.descriptors) }
+        };
+        (samples.len() >= FEWEST_SAMPLES).then(|| Self {
+            program,
+            samples: samples.len(),
+            early: quarter(1),
+            late: quarter(3),
+        })
+    }
+
+    pub fn is_flat(&self) -> bool {
+        self.late.memory_kib <= self.early.memory_kib + MEMORY_SLACK_KIB
+            && self.late.descriptors <= self.early.descriptors + DESCRIPTOR_SLACK
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_leak_is_not_flat_but_warm_up_and_a_spike_are() {
+        let is_flat = |sample: fn(usize) -> (usize, usize)| {
+            let life =
+                (0..240).map(sample).map(|(memory_kib, descriptors)| Sample { memory_kib, descriptors });
+            Trend::of(FRONT, &life.collect::<Vec<_>>()).unwrap().is_flat()
+        };
+        assert!(is_flat(|n| (n.min(30) * 500, if n == 230 { 900 } else { 20 })));
+        assert!(!is_flat(|n| (4000 + n * 20, 20)));
+        assert!(!is_flat(|n| (4000, 20 + n / 10)));
+    }
+}
