@@ -78,7 +78,7 @@ impl Peer {
         if let Some(pause) = pause {
             sleep(pause).await;
         }
-        if self.standing.lock().problem().is_some() {
+        if !self.is_answering() {
             return self.dial_once(HURRIED.min(network.connect_timeout)).await;
         }
         let mut outcome = self.dial_once(network.connect_timeout).await;
@@ -110,7 +110,7 @@ impl Peer {
             self.troubled.notified().await;
             for failures in 0..u32::MAX {
                 sleep(back_off(FIRST_RECHECK, LONGEST_RECHECK, failures, fastrand::f64())).await;
-                if self.standing.lock().problem().is_none() {
+                if self.is_answering() {
                     break;
                 }
                 Box::pin(self.recheck()).await;
@@ -160,6 +160,10 @@ impl Peer {
             self.stayed_silent(format!("fresh connections to {address} fail"));
         }
         good
+    }
+
+    pub(super) fn is_answering(&self) -> bool {
+        self.standing.lock().problem().is_none()
     }
 
     pub(super) fn stayed_silent(&self, problem: String) {

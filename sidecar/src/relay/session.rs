@@ -232,6 +232,7 @@ impl Session {
             .take_if(|probe| server_spoke || (!probe.in_band && evidence.since_ack < now - probe.began));
 
         self.judge(now, evidence)?;
+        self.spare_the_front_a_wait()?;
         self.watch_set_up(now)?;
         self.inquire(now, evidence)?;
         let listening = awaits_reply || self.probe.is_some();

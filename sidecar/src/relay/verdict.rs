@@ -40,6 +40,7 @@ struct Stall {
     unanswered: u32,
     strikes: u32,
     path: Path,
+    met_outage: bool,
     attempt: Option<Attempt>,
 }
 
@@ -95,7 +96,7 @@ impl Judge {
                 stall.path = Path::GoodSince(now);
             }
         } else {
-            (stall.strikes, stall.path) = (0, Path::Down);
+            (stall.strikes, stall.path, stall.met_outage) = (0, Path::Down, true);
         }
     }
 
@@ -106,6 +107,11 @@ impl Judge {
             Path::GoodSince(_) => Some(Verdict::Suspect),
             Path::Down => Some(Verdict::PathDown),
         }
+    }
+
+    /// Whether the flow has gone unanswered since a time when the path was down.
+    pub fn is_silent_since_outage(&self) -> bool {
+        self.stall.as_ref().is_some_and(|stall| stall.met_outage)
     }
 
     pub fn unanswered(&self) -> u32 {

@@ -8,9 +8,11 @@ use kms_lab::{
         Client, RELAY, Rig,
         client::{Call, url},
     },
+    sandbox,
     shell::signal,
     wait,
 };
+use kms_sidecar::control;
 use nix::sys::signal::Signal;
 
 use crate::drops::both;
@@ -19,6 +21,7 @@ crate::cases![
     a_long_query_and_a_lock_wait_are_named_and_left_alone,
     idle_flows_outlive_a_firewalls_timeout_even_through_a_proxy,
     sessions_survive_a_ten_second_outage_with_loss,
+    the_front_need_not_wait_for_a_flow_that_an_outage_backed_off,
     loss_and_delay_reset_nothing,
     a_peer_slow_to_read_is_back_pressure,
 ];
@@ -78,6 +81,30 @@ fn sessions_survive_a_ten_second_outage_with_loss() {
     }
     relay.assert_no_reset();
     relay.wait("the peer is back", |report| report.peers[0].unreachable.is_none().then_some(()));
+}
+
+fn the_front_need_not_wait_for_a_flow_that_an_outage_backed_off() {
+    let rig = Rig::enter();
+    let socket = sandbox::path(&format!("control-{}", rig.number));
+    let relay =
+        rig.sidecar(&format!("--postgres={RELAY}={} --control-socket={}", rig.direct(), socket.display()));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let front = control::Client { socket };
+    let prove = || runtime.block_on(front.send(control::Command::Prove));
+    let mut client = Client::start();
+    client.open("pooled", RELAY);
+    rig.drop_packets("");
+    for _ in 0..2 {
+        prove().expect_err("no session is proven or reset while the server is away");
+    }
+    relay.assert_no_reset();
+    // Four more retransmissions would condemn it, but by now they take minutes.
+    rig.forget_everything();
+    rig.heal();
+    client.open("new", RELAY);
+    prove().expect("the silent session is given up");
+    client.begin("sql pooled SELECT 1").fails_within(30);
+    client.ok("sql new SELECT 1");
 }
 
 fn loss_and_delay_reset_nothing() {

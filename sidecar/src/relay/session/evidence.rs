@@ -32,6 +32,19 @@ impl Session {
         Ok(())
     }
 
+    /// In an outage the kernel backs off, and may not try the flow again until as long after it. The
+    /// replica could load no key until then, whereas the JVM replaces a connection at once.
+    pub(super) fn spare_the_front_a_wait(&self) -> Result<(), End> {
+        let mut listeners = self.probe.iter().flat_map(|probe| &probe.listeners);
+        let is_awaited = listeners.any(|listener| !listener.is_closed());
+        if is_awaited && self.judge.is_silent_since_outage() && self.peer.is_answering() {
+            return Err(End::Refused(
+                "it has been silent since an outage, and the JVM needs a connection now",
+            ));
+        }
+        Ok(())
+    }
+
     /// With nothing unacknowledged the kernel sends nothing, so a flow dropped after its request
     /// was acknowledged would give no evidence without these.
     pub(super) fn force_probes(
