@@ -88,9 +88,6 @@ public final class SoakClient {
     switch (command) {
       case "create":
         return provider.createKey(args[0], new KeyProvider.Options(SETTINGS)).getVersionName();
-      case "delete":
-        provider.deleteKey(args[0]);
-        return "";
       case "generate":
         EncryptedKeyVersion issued = ((CryptoExtension) provider).generateEncryptedKey(args[0]);
         return String.join(" ", issued.getEncryptionKeyVersionName(), text(issued.getEncryptedKeyIv()),

@@ -13,13 +13,15 @@ use super::{
     client::{Caller, Client},
     tokens::Tokens,
 };
-use crate::kms::{DataKey, Kms};
+use crate::kms::{DataKey, Failure, Kms};
 
 /// Of each kind: those that log in and keep their connections, and tasks with a token.
 const READERS: usize = 4;
 const ISSUE_PACE: Duration = Duration::from_millis(500);
 const WRITE_PACE: Duration = Duration::from_secs(3);
 const TOKEN_PACE: Duration = Duration::from_millis(500);
+const REST_PATIENCE: Duration = Duration::from_secs(15);
+const REST_PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Load {
     pub kms: Kms,
@@ -147,19 +149,33 @@ impl Worker<'_> {
     fn write(&mut self) -> Option<()> {
         let (load, key) = (self.load, format!("key{}", self.round));
         if self.round % 2 == 1 {
-            // Hadoop's client follows a roll with a call that Ranger 2.0.0 lacks, and reports it failed.
             let key = pick(&load.keys)?;
-            let roll = |_: &mut Caller| load.kms.roll(&key).map_err(|failure| format!("{failure:?}"));
-            return self.record(Work::KeyWrite, roll).map(drop);
+            return self.write_by_rest(|| load.kms.roll(&key).map(drop));
         }
         load.kms.ledger.acknowledged(self.call(Work::KeyWrite, &format!("admin create {key}"))?);
         if self.round % 20 == 10 {
             // Even a delete that reports failure may have happened.
             load.kms.ledger.deleted(&key);
-            return self.call(Work::KeyWrite, &format!("admin delete {key}")).map(drop);
+            return self.write_by_rest(|| load.kms.delete(&key));
         }
         load.keys.lock().push(key);
         Some(())
+    }
+
+    /// Hadoop's client follows a roll or delete with a call that stock Ranger 2.0.0 lacks, and would
+    /// report each one failed.
+    fn write_by_rest(&mut self, write: impl Fn() -> Result<(), Failure>) -> Option<()> {
+        let began = Instant::now();
+        let with_retries = |_: &mut Caller| loop {
+            match write() {
+                Ok(()) => break Ok(String::new()),
+                Err(failure) if failure.is_retryable() && began.elapsed() < REST_PATIENCE => {
+                    sleep(REST_PAUSE)
+                }
+                Err(Failure { status, body }) => break Err(format!("{status} {}", body.replace('\n', " "))),
+            }
+        };
+        self.record(Work::KeyWrite, with_retries).map(drop)
     }
 
     fn manage_tokens(&mut self) -> Option<()> {
