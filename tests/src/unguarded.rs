@@ -85,6 +85,8 @@ impl Lab {
             "httpGet": {"path": "/kms/v1/keys/metadata?user.name=probe", "port": 9600},
             "periodSeconds": 1, "timeoutSeconds": 3, "failureThreshold": 1,
         });
+        // What one of our pods asks for, so that a busy node treats both alike.
+        spec["containers"][0]["resources"] = json!({"requests": {"cpu": "250m", "memory": "768Mi"}});
         let labels = json!({"app.kubernetes.io/instance": name});
         kubectl::apply(&json!({
             "apiVersion": "v1", "kind": "Service", "metadata": {"name": name},

@@ -74,7 +74,12 @@ pub fn run(lab: &Lab, seed: u64, length: Duration) -> Report {
     });
 
     progress("checking every key and token");
-    let [unguarded, guarded] = sides.map(|side| side.audit(lab, &usage, &faults));
+    let [unguarded, guarded] = thread::scope(|scope| {
+        let (usage, faults) = (&usage, &faults);
+        sides
+            .map(|side| scope.spawn(move || side.audit(lab, usage, faults)))
+            .map(|audit| audit.join().expect("it is checked"))
+    });
     Report { seed, length, faults, unguarded, guarded, trends: usage.trends() }
 }
 
