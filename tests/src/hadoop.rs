@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// What the docs tell users to set.
-pub const PUBLISHED_SETTING: &str = "hadoop.security.kms.client.failover.max.retries=10";
+pub const PUBLISHED_SETTING: &str = "hadoop.security.kms.client.failover.max.retries=30";
 pub const SMALL_JVM: [&str; 5] = [
     "-Xmx256m",
     "-XX:+UseSerialGC",

@@ -70,7 +70,8 @@ pub fn client_properties(uri: &str) -> BTreeMap<String, String> {
     strings([
         ("hadoop.security.key.provider.path", uri),
         // Behind one address, Hadoop's client otherwise tries only once more, and may reach the same pod.
-        ("hadoop.security.kms.client.failover.max.retries", "10"),
+        // With two pods in three cut off, ten retries would fail one request in 90.
+        ("hadoop.security.kms.client.failover.max.retries", "30"),
     ])
 }
 

@@ -67,7 +67,7 @@ fn outside_clients_lose_no_request_to_a_new_keytab_or_cookie_secret(lab: &Lab) {
     let status = cluster.resource()["status"].take();
     assert_eq!(status["clientUri"], format!("kms://https@{HOST}:{port}/kms"));
     assert_eq!(status["clientProperties"]["hadoop.security.key.provider.path"], status["clientUri"]);
-    assert_eq!(status["clientProperties"]["hadoop.security.kms.client.failover.max.retries"], "10");
+    assert_eq!(status["clientProperties"]["hadoop.security.kms.client.failover.max.retries"], "30");
 
     let curl = Curl::new(format!("https://{HOST}:{port}")).with(&["--cacert", &certificate.authority_file()]);
     let as_user = |name| curl.with_ticket(&kdc.log_in(name, &users));
