@@ -9,7 +9,8 @@ pub const INTERVAL: Duration = Duration::from_secs(5);
 /// Two minutes. A shorter life is mostly warm-up.
 const FEWEST_SAMPLES: usize = 24;
 const MEMORY_SLACK_KIB: usize = 2048;
-const DESCRIPTOR_SLACK: usize = 8;
+/// A front has two for each client that it serves, and the load moves between replicas.
+const DESCRIPTOR_SLACK: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sample {
@@ -108,6 +109,6 @@ mod tests {
         };
         assert!(is_flat(|n| (n.min(30) * 500, if n == 230 { 900 } else { 20 })));
         assert!(!is_flat(|n| (4000 + n * 20, 20)));
-        assert!(!is_flat(|n| (4000, 20 + n / 10)));
+        assert!(!is_flat(|n| (4000, 20 + n / 5)));
     }
 }
