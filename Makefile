@@ -12,6 +12,7 @@ demo: build
 
 test: lint
 	cargo test --locked
+	cargo test --locked -p kms-lab --lib
 	$(MAKE) --no-print-directory tokens
 	$(MAKE) --no-print-directory relay-tests
 	$(MAKE) --no-print-directory scenarios
