@@ -117,7 +117,13 @@ impl Front {
         let claims = claims.map_err(|bad| reply::invalid(StatusCode::BAD_REQUEST, &bad.to_string()))?;
         timing.kind = if claims.operation.is_some() { "token" } else { route.kind() };
         if let Some(problem) = self.jvm_problem() {
-            return Ok(reply::try_elsewhere(&problem));
+            // Hadoop's client never retries a refused handshake for a token operation. This one grants
+            // no login, and the operation follows on the same connection, where it can be told to retry.
+            return Ok(if precedes_token_operation(&call) {
+                Reply::default()
+            } else {
+                reply::try_elsewhere(&problem)
+            });
         }
         if let Some(reply) = self.access.operate(&call, &claims, client).await {
             return Ok(reply);
@@ -216,6 +222,11 @@ impl Front {
         let health = self.health.borrow();
         (health.condition != Condition::Serving).then(|| health.condition.to_string())
     }
+}
+
+fn precedes_token_operation(call: &Call) -> bool {
+    let query = call.target.split_once('?').unwrap_or_default().1;
+    call.method == Method::OPTIONS && query.split('&').any(|parameter| parameter.starts_with("op="))
 }
 
 fn or_elsewhere(outcome: Result<Reply, jvm::CallError>) -> Reply {

@@ -1,4 +1,4 @@
-//! ZooKeeper stalls, or is out of reach.
+//! ZooKeeper or the JVM stalls, or is out of reach.
 
 use kms_lab::{
     curl::Curl,
@@ -13,7 +13,8 @@ use crate::{WORLD, client, curl, quick_start};
 
 crate::tests![
     a_stalled_zookeeper_stops_a_stock_kms_but_not_us,
-    hadoops_client_fails_over_when_we_cannot_tell
+    hadoops_client_fails_over_when_we_cannot_tell,
+    a_token_operation_is_retried_while_the_jvm_is_away
 ];
 
 fn a_stalled_zookeeper_stops_a_stock_kms_but_not_us() {
@@ -73,4 +74,19 @@ fn hadoops_client_fails_over_when_we_cannot_tell() {
         hadoop.run(&format!("token:{token} read zone")).expect("it fails over");
         assert_ne!(refusals(), before, "{release:?} never tried the cut-off replica");
     }
+}
+
+fn a_token_operation_is_retried_while_the_jvm_is_away() {
+    let (front, jvm) = (&WORLD.front, WORLD.jvm.daemon.pid());
+    let ready = || http_get(&format!("http://127.0.0.1:{}/readyz", front.port + 1));
+    let mut hadoop = client(Release::Hadoop34, &format!("http@127.0.0.1:{}", front.port), &[]);
+    signal(jvm, Signal::SIGSTOP);
+    wait::until("the front sheds load", || ready().is_err());
+    let handshake = curl(front).send("OPTIONS ?op=GETDELEGATIONTOKEN&user.name=alice");
+    let refusal = hadoop.run("alice get-token yarn");
+    signal(jvm, Signal::SIGCONT);
+    wait::until_ok("the front serves again", ready);
+    assert_eq!((handshake.status, handshake.cookie()), (200, None));
+    // The class on which the client tries again; a refused handshake is a plain IOException.
+    assert!(refusal.as_ref().is_err_and(|error| error.contains("StandbyException")), "{refusal:?}");
 }
