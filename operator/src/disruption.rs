@@ -29,8 +29,9 @@ pub fn absence(
         return Some(Absence::Disabled);
     }
     let mut labels = build::labels(cluster);
-    labels
-        .extend(cluster.pod_override.metadata.iter().filter_map(|metadata| metadata.labels.clone()).flatten());
+    labels.extend(
+        cluster.pod_override.metadata.iter().filter_map(|metadata| metadata.labels.clone()).flatten(),
+    );
     let selects = |budget: &PodDisruptionBudget| {
         let selector = budget.spec.as_ref().and_then(|spec| spec.selector.clone());
         selector

@@ -90,7 +90,7 @@ impl Load {
         }
         repeat(services, ISSUE_PACE, Worker::issue);
         repeat(tasks, WRITE_PACE, Worker::write);
-        repeat(tasks, TOKEN_PACE, Worker::manage_tokens);
+        repeat(services, TOKEN_PACE, Worker::manage_tokens);
     }
 
     /// Creates a key on one replica, in the background. If that is acknowledged, the load uses it.
