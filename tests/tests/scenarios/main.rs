@@ -7,6 +7,7 @@ mod hadoop_flavor;
 mod keys;
 mod lifecycle;
 mod locks;
+mod operator;
 mod policies;
 mod tls;
 mod tokens;
@@ -58,6 +59,7 @@ fn main() {
         keys::following::ALL,
         keys::database::ALL,
         locks::ALL,
+        operator::ALL,
         tokens::ALL,
         tls::ALL,
     ]
