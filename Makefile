@@ -1,44 +1,60 @@
-# Every target but `crds`, `deny` and `install-check` needs root on Debian: see docs/testing.md.
+# Targets that run the lab need root on Debian: see docs/testing.md.
 TOOLS := $(or $(KMS_LAB_TOOLS),/var/cache/kms-operator-lab)
 export PATH := $(PATH):$(TOOLS)/conda/bin:$(TOOLS)/debian/usr/bin
 
-.PHONY: demo test lint tokens relay-tests scenarios conformance bench images crds deny install-check install build
-.NOTPARALLEL:
+# Every test uses one debug build. With any other flags, cargo would compile the dependencies again.
+ALL := --locked --workspace --features kms-lab/gssapi
+TEST := KMS_LAB_PROFILE=debug cargo test $(ALL)
+# Scenarios mostly wait, so this many labs share them.
+LANES := 3
+SUBMAKE := $(MAKE) --no-print-directory
+
+.PHONY: demo test lint unit tokens relay-tests scenarios conformance bench soak fuzz images crds deny install-check
+.PHONY: clippy lint-rest test-build build install install-commands
 
 # KEEP=1 leaves the cluster up.
 demo: build
 	cargo run --locked -q -p kms-lab --bin demo -- $(if $(KEEP),--keep)
 
-test: lint
-	cargo test --locked
-	$(MAKE) --no-print-directory tokens
-	$(MAKE) --no-print-directory relay-tests
-	$(MAKE) --no-print-directory scenarios
+# What waits on the network or a timer runs beside what needs the cores.
+test: install-commands
+	$(SUBMAKE) -j2 install clippy
+	$(SUBMAKE) unit
+	$(SUBMAKE) -j2 lint-rest relay-tests
+	$(SUBMAKE) tokens
+	$(SUBMAKE) scenarios
 
-lint: install
+lint: clippy lint-rest
+
+clippy: install-commands
 	cargo fmt --all --check
-	rustfmt --check --edition 2024 tests/fuzz/src/main.rs
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy $(ALL) --all-targets -- -D warnings
+
+lint-rest: install
 	shellcheck .ci/run tests/scripts/*.sh examples/*/*.sh
 	helm lint --strict charts/kms-operator
 	promtool test rules tests/alerts/*.yaml
+	cd tests/fuzz && cp ../../Cargo.lock . && cargo fmt --check && nice -n 19 cargo clippy --no-default-features -- -D warnings
+
+unit: test-build
+	$(TEST) --lib --bins --test dump
 
 # Delegation tokens against real servers on loopback, with no node.
-tokens: build
-	cargo test --locked -p kms-lab --features gssapi --test tokens --test front -- $(ONLY)
-
-# ONLY=firewall,keys runs the scenarios whose names contain one of those.
-scenarios: build
-ifdef ONLY
-	cargo test --locked -p kms-lab --test scenarios -- $(ONLY)
-else
-	rm -rf target/lab-claims && mkdir target/lab-claims
-	printf '0\n1\n' | xargs -P2 -I@ env KMS_LAB_LANE=@ cargo test --locked -p kms-lab --test scenarios
-endif
+tokens: test-build
+	$(TEST) --test tokens --test front -- $(ONLY)
 
 # The relay behind a firewall, without Kubernetes. ONLY=tls runs the cases whose names contain that.
-relay-tests: build
-	cargo test --locked -p kms-lab --test relay -- $(ONLY)
+relay-tests: test-build
+	$(TEST) --test relay -- $(ONLY)
+
+# ONLY=firewall,keys runs the scenarios whose names contain one of those.
+scenarios: test-build
+ifdef ONLY
+	$(TEST) --test scenarios -- $(ONLY)
+else
+	rm -rf target/lab-claims && mkdir target/lab-claims
+	seq $(LANES) | xargs -P$(LANES) -I@ env KMS_LAB_LANE=@ $(TEST) --test scenarios
+endif
 
 # IMAGE is an image archive, or the name of an image that Docker has.
 conformance: build
@@ -50,8 +66,11 @@ bench: build
 		cargo run --locked -q -p kms-lab --bin bench-$$bench || exit; \
 	done
 
+# SEED=7 picks other faults, and MINUTES=3 makes a short run.
+soak: build
+	cargo run --locked -q -p kms-lab --bin soak -- '$(or $(SEED),1)' '$(or $(MINUTES),20)'
+
 # ONLY=xml,dump runs some targets, each for SECONDS. Needs g++, and no root.
-.PHONY: fuzz
 fuzz:
 	tests/scripts/fuzz.sh '$(or $(SECONDS),60)' '$(ONLY)'
 
@@ -71,9 +90,15 @@ deny:
 install-check:
 	tests/scripts/install-check.sh $(FLAGS)
 
-install:
-	@tests/scripts/install.sh
+test-build: install
+	cargo build $(ALL) --all-targets
 
 build: install
 	cargo build --locked --release --features kms-sidecar/gssapi
 	cargo build --locked -p kms-lab
+
+install:
+	@tests/scripts/install.sh
+
+install-commands:
+	@tests/scripts/install.sh commands

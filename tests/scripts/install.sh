@@ -102,6 +102,8 @@ mkdir -p "$tools"
 exec 9>"$tools/lock"
 flock 9
 install_commands
+# That is enough to compile, which can then run beside the downloads.
+[ "${1:-}" != commands ] || exit 0
 step debian "${servers[*]}" unpack_servers
 step middleboxes "${middleboxes[*]}" unpack_middleboxes
 step directory "${directory[*]}" unpack_directory

@@ -1,8 +1,6 @@
-//! A real KDC, and a certificate authority.
+//! A real KDC.
 
 use std::{net::TcpStream, path::PathBuf, process::Command};
-
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 use crate::{
     sandbox,
@@ -86,40 +84,5 @@ impl Kdc {
             sandbox::path(&format!("kdc/{}.cache", principal.replace('/', "-"))).display().to_string();
         program("conda/bin/kinit", &["-k", "-t", keytab, "-c", &cache, principal]).output_text();
         cache
-    }
-}
-
-/// PEM text, under an authority of its own.
-pub struct Certificate {
-    pub authority: String,
-    pub chain: String,
-    pub key: String,
-}
-
-impl Certificate {
-    pub fn new(host: &str) -> Self {
-        let make = || {
-            let mut root = CertificateParams::default();
-            root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-            let root = CertifiedIssuer::self_signed(root, KeyPair::generate()?)?;
-            let (key, mut leaf) = (KeyPair::generate()?, CertificateParams::new([host.to_owned()])?);
-            leaf.distinguished_name.push(DnType::CommonName, host);
-            let chain = leaf.signed_by(&key, &root)?.pem();
-            Ok::<_, rcgen::Error>(Self { authority: root.pem(), chain, key: key.serialize_pem() })
-        };
-        make().expect("a certificate")
-    }
-
-    /// The path of a JKS file with its authority.
-    pub fn trust_store(&self) -> String {
-        let file = sandbox::path(&format!("trusted-{}.jks", fastrand::u64(..))).display().to_string();
-        command(tool("java8/bin/keytool"), &["-importcert", "-noprompt", "-storepass", "changeit"])
-            .args(["-keystore", &file, "-file", &self.authority_file()])
-            .output_text();
-        file
-    }
-
-    pub fn authority_file(&self) -> String {
-        write(&format!("authority-{}.pem", fastrand::u64(..)), &self.authority).display().to_string()
     }
 }

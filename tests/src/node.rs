@@ -2,12 +2,13 @@
 
 use std::{fs, path::Path};
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::KeyPair;
 
 use crate::{
     firewall::SERVERS,
     images,
     kubectl::kubectl,
+    pki::Authority,
     sandbox::{self, path},
     shell::{Run as _, command, line, repository, tool, write},
     wait,
@@ -46,7 +47,7 @@ pub fn configure(name: &str, destination: &str) -> String {
 pub fn start() {
     let lab = path("").display().to_string();
     let start = |name: &str, arguments: String| line(&format!("{name} {arguments}")).daemon(name).detach();
-    make_certificates().expect("certificates");
+    make_certificates();
     write("pki/tokens.csv", "lab,admin,admin,system:masters\n");
     write("hosts", format!("{SERVERS} db.example.com zk-0.example.com\n"));
     configure("cni.conflist", "cni/lab.conflist");
@@ -109,17 +110,12 @@ pub fn import(archive: &Path) -> String {
         .to_owned()
 }
 
-fn make_certificates() -> Result<(), rcgen::Error> {
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "lab");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-    let (server, accounts) = (KeyPair::generate()?, KeyPair::generate()?);
-    let names = [NODE, "10.78.0.1", "kubernetes.default.svc"].map(str::to_owned);
-    write("pki/ca.crt", authority.pem());
-    write("pki/server.crt", CertificateParams::new(names)?.signed_by(&server, &authority)?.pem());
-    write("pki/server.key", server.serialize_pem());
+fn make_certificates() {
+    let server = Authority::new("lab").issue(&[NODE, "10.78.0.1", "kubernetes.default.svc"]);
+    let accounts = KeyPair::generate().expect("a key");
+    write("pki/ca.crt", server.authority);
+    write("pki/server.crt", server.chain);
+    write("pki/server.key", server.key);
     write("pki/accounts.key", accounts.serialize_pem());
     write("pki/accounts.pub", accounts.public_key_pem());
-    Ok(())
 }

@@ -39,7 +39,7 @@ pub fn path(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os(INSIDE).unwrap_or("/nonexistent".into())).join(name)
 }
 
-/// Scenarios mostly wait, so `make` shares them between several labs, numbered from 0.
+/// Scenarios mostly wait, so `make` shares them between several numbered labs.
 pub fn lane() -> Option<usize> {
     std::env::var("KMS_LAB_LANE").ok()?.parse().ok()
 }

@@ -5,7 +5,8 @@ use std::fs;
 use kms_common::config::{RESERVED_USER, property};
 use kms_lab::{
     curl::Curl,
-    kdc::{self, Certificate, Kdc},
+    kdc::{self, Kdc},
+    pki::Certificate,
     shell::write,
     standalone::{AUTHENTICATION, Release, Server, site, with_tokens_in},
     wait,
