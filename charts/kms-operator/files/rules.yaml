@@ -58,6 +58,12 @@ groups:
         annotations:
           summary: A token store is near or past what a stock KMS can list.
           description: A stock KMS that shares the tokens of {{ $labels.namespace }}/{{ $labels.kms_cluster }} may soon fail to load them.
+      - alert: KmsAuditLinesLost
+        expr: sum by (namespace, kms_cluster) (increase(kms_front_audit_lost_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Audit lines are missing from the audit files.
+          description: The audit volume of {{ $labels.namespace }}/{{ $labels.kms_cluster }} is full, failing or slow.
 
   - name: kms-restarts
     interval: 10s
