@@ -220,7 +220,6 @@ impl Session {
     }
 
     fn look(&mut self) -> Result<(), End> {
-        let now = Instant::now();
         // A side that is not being read, for back-pressure, shows its failure only here.
         if let Ok(Some(error)) = self.pump.client.take_error() {
             return Err(End::Client(error));
@@ -228,7 +227,8 @@ impl Session {
         if let Ok(Some(error)) = self.pump.server.tcp().take_error() {
             return Err(End::Server(error));
         }
-        let evidence = tcp_info::sample(self.pump.server.tcp()).map_err(End::Server)?;
+        let (now, evidence) =
+            evidence::timed(|| tcp_info::sample(self.pump.server.tcp())).map_err(End::Server)?;
         let server_spoke = self.note_traffic(now);
         let awaits_reply = self.pump.dialect.awaits_reply();
         self.waiting_since = awaits_reply.then(|| self.waiting_since.unwrap_or(now));

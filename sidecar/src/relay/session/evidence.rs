@@ -11,6 +11,20 @@ use crate::relay::{inquiry::Finding, pump::End, socket, tcp_info::Evidence, verd
 const PROBE_SPACING: Duration = Duration::from_millis(550);
 /// The shortest idle time that the kernel takes.
 const PROBE_IDLE: Duration = Duration::from_secs(1);
+const MAX_SAMPLE_DELAY: Duration = Duration::from_millis(2);
+const SAMPLE_TRIES: usize = 4;
+
+/// A sample, and the time at which it was true. If the thread was set aside between the two, the next
+/// sample would read as an acknowledgement, and a dead flow's strikes would start again.
+pub(super) fn timed<T>(mut sample: impl FnMut() -> std::io::Result<T>) -> std::io::Result<(Instant, T)> {
+    for _ in 1..SAMPLE_TRIES {
+        let (now, value) = (Instant::now(), sample()?);
+        if now.elapsed() <= MAX_SAMPLE_DELAY {
+            return Ok((now, value));
+        }
+    }
+    Ok((Instant::now(), sample()?))
+}
 
 impl Session {
     pub(super) fn judge(&mut self, now: Instant, evidence: Evidence) -> Result<(), End> {
@@ -92,5 +106,21 @@ impl Session {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sample_that_was_delayed_is_taken_again() {
+        let mut delays = [Duration::from_millis(50)].into_iter();
+        let (claimed, taken) = timed(|| {
+            std::thread::sleep(delays.next().unwrap_or_default());
+            Ok(Instant::now())
+        })
+        .unwrap();
+        assert!(taken - claimed < Duration::from_millis(50));
     }
 }
