@@ -85,8 +85,11 @@ impl Lab {
             "httpGet": {"path": "/kms/v1/keys/metadata?user.name=probe", "port": 9600},
             "periodSeconds": 1, "timeoutSeconds": 3, "failureThreshold": 1,
         });
-        // What one of our pods asks for, so that a busy node treats both alike.
-        spec["containers"][0]["resources"] = json!({"requests": {"cpu": "250m", "memory": "768Mi"}});
+        // What one of our pods asks for, so that a busy node treats both alike. A lone server only
+        // audits, and two cores have no room left for its request.
+        if replicas > 1 {
+            spec["containers"][0]["resources"] = json!({"requests": {"cpu": "250m", "memory": "768Mi"}});
+        }
         let labels = json!({"app.kubernetes.io/instance": name});
         kubectl::apply(&json!({
             "apiVersion": "v1", "kind": "Service", "metadata": {"name": name},
