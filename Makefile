@@ -18,6 +18,7 @@ test: lint
 
 lint: install
 	cargo fmt --all --check
+	rustfmt --check --edition 2024 tests/fuzz/src/main.rs
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck .ci/run tests/scripts/*.sh examples/*/*.sh
 	helm lint --strict charts/kms-operator
@@ -53,6 +54,11 @@ bench: build
 # SEED=7 picks other faults, and MINUTES=3 makes a short run.
 soak: build
 	cargo run --locked -q -p kms-lab --bin soak -- '$(or $(SEED),1)' '$(or $(MINUTES),20)'
+
+# ONLY=xml,dump runs some targets, each for SECONDS. Needs g++, and no root.
+.PHONY: fuzz
+fuzz:
+	tests/scripts/fuzz.sh '$(or $(SECONDS),60)' '$(ONLY)'
 
 images: build
 	cargo run --locked -q -p kms-lab --bin images
