@@ -92,7 +92,11 @@ pub fn next(
         selector: Some(build::selector(&cluster.name)),
         client_properties: client_uri.as_deref().map(build::client_properties).unwrap_or_default(),
         client_uri,
-        keystore_claim: standing.keystore_claim.clone().or_else(|| old.keystore_claim.clone()),
+        // Until a pod has served, the claim holds nothing, and may be deleted and made anew.
+        keystore_claim: old
+            .keystore_claim
+            .clone()
+            .or_else(|| standing.keystore_claim.clone().filter(|_| pods.iter().any(|pod| pod.ready))),
         master_key_fingerprint: pinned(cluster, old, pods),
         incidents,
         restarts,

@@ -10,7 +10,6 @@ use std::{
     time::SystemTime,
 };
 
-use anyhow::Context as _;
 use prometheus::IntCounter;
 use tokio::sync::oneshot;
 
@@ -28,14 +27,12 @@ pub struct AuditFile {
 }
 
 impl AuditFile {
-    pub fn open(directory: PathBuf, host: String, lost: IntCounter) -> anyhow::Result<Self> {
-        append(&directory, &host, "").with_context(|| {
-            format!("cannot write audit files in {}; make it writable for this user", directory.display())
-        })?;
+    /// Never fails: a full volume must not keep a restarted front from serving.
+    pub fn open(directory: PathBuf, host: String, lost: IntCounter) -> Self {
         let (queue, entries) = sync_channel(MAX_QUEUED);
         let count = lost.clone();
         std::thread::spawn(move || write_all(&entries, &directory, &host, &count));
-        Ok(Self { queue, lost })
+        Self { queue, lost }
     }
 
     pub fn push(&self, line: String) {
@@ -68,7 +65,7 @@ fn write_all(entries: &Receiver<Entry>, directory: &Path, host: &str, lost: &Int
         if let Err(error) = &outcome {
             lost.inc_by(lines);
             if !was_failing {
-                tracing::error!(%error, "cannot write the audit file; its lines are only in this log");
+                tracing::error!(%error, ?directory, "cannot write the audit file; its lines are only in this log");
             }
         }
         was_failing = outcome.is_err();
@@ -83,4 +80,19 @@ fn append(directory: &Path, host: &str, text: &str) -> io::Result<()> {
     let mut file = OpenOptions::new().create(true).append(true).open(path)?;
     file.write_all(text.as_bytes())?;
     file.sync_data()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn lines_that_cannot_be_written_are_counted() {
+        let lost = IntCounter::new("lost", "lost").unwrap();
+        let file = AuditFile::open("/dev/null/absent".into(), "pod".into(), lost.clone());
+        file.push("{}".into());
+        file.push("{}".into());
+        file.flush().await;
+        assert_eq!(lost.get(), 2);
+    }
 }

@@ -47,7 +47,7 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn start(directory: Option<PathBuf>, registry: &Registry) -> anyhow::Result<Self> {
+    pub fn start(directory: Option<PathBuf>, registry: &Registry) -> prometheus::Result<Self> {
         let lost = IntCounter::new("kms_front_audit_lost_total", "Lines that missed the audit file.")?;
         registry.register(Box::new(lost.clone()))?;
         let host = environment("HOSTNAME").unwrap_or_else(|| "kms".to_owned());
@@ -55,7 +55,7 @@ impl Audit {
             began: Instant::now(),
             hasher: RandomState::new(),
             recent: (0..SLOTS).map(|_| AtomicU64::new(0)).collect(),
-            file: directory.map(|directory| AuditFile::open(directory, host, lost)).transpose()?,
+            file: directory.map(|directory| AuditFile::open(directory, host, lost)),
         })
     }
 
