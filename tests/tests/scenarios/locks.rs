@@ -121,8 +121,8 @@ fn every_metric_that_we_name_exists(cluster: &Cluster) {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         words.filter(|word| word.starts_with("kms_")).map(str::to_owned).collect()
     };
-    // Tables and columns begin as metrics do.
-    let schema = cluster.sql("SELECT table_name || ' ' || column_name FROM information_schema.columns WHERE table_schema = 'public'");
+    // Tables, indexes, columns and functions begin as metrics do.
+    let schema = cluster.sql("SELECT relname::text FROM pg_class UNION SELECT attname::text FROM pg_attribute UNION SELECT proname::text FROM pg_proc");
     let known = names(&(schema.join(" ") + " " + &output));
     for directory in ["docs", "charts/kms-operator/files"] {
         for file in fs::read_dir(repository().join(directory)).unwrap().map(|entry| entry.unwrap().path()) {
