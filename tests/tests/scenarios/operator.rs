@@ -186,7 +186,9 @@ fn clusters_serve_through_uninstall_and_an_upgrade_from_the_released_chart(lab: 
     own(&["delete", "lease", "kms-operator"]);
 
     // This operator, with the released flags and RBAC.
-    helm(&["install", "kms-operator", RELEASED_CHART, "--set=monitoring.enabled=false"]).output_text();
+    let images = format!("--set=image.tag={0},sidecarImage.tag={0}", env!("CARGO_PKG_VERSION"));
+    helm(&["install", "kms-operator", RELEASED_CHART, "--set=monitoring.enabled=false", &images])
+        .output_text();
     assert!(!crd_is_current());
     assert_looked_after(&cluster);
     cluster.wait_condition("DisruptionBudget", "Forbidden");
