@@ -69,12 +69,14 @@ pub async fn check(secrets: &Api<Secret>, cluster: &ValidatedCluster) -> Result<
 async fn check_certificates(secrets: &Api<Secret>, cluster: &ValidatedCluster) -> Result<(), Error> {
     if let Some(tls) = &cluster.spec.tls {
         let [certificate, key] = TLS_KEYS.map(|key| ("spec.tls.secret", tls.secret.as_str(), key));
-        file(secrets, certificate, |pem| names::certificate_serves(pem, cluster.spec.hostnames())).await?;
-        file(secrets, key, |_| Ok(())).await?;
+        let secret = secrets.get_opt(&tls.secret).await?;
+        judged(secret.as_ref(), certificate, |pem| names::certificate_serves(pem, cluster.spec.hostnames()))?;
+        judged(secret.as_ref(), key, |_| Ok(()))?;
     }
     for wanted in build::postgres_access::tls_secrets(cluster) {
+        let secret = secrets.get_opt(wanted.name).await?;
         for (key, _) in wanted.files {
-            file(secrets, (wanted.field, wanted.name, key), |_| Ok(())).await?;
+            judged(secret.as_ref(), (wanted.field, wanted.name, key), |_| Ok(()))?;
         }
     }
     Ok(())
@@ -87,10 +89,18 @@ async fn file(
     judge: impl FnOnce(&[u8]) -> Result<(), String>,
 ) -> Result<String, Error> {
     let secret = secrets.get_opt(name).await?;
-    let contents = bytes(secret.as_ref(), field, name, key).map_err(Error::Secret)?;
+    judged(secret.as_ref(), (field, name, key), judge).map(hex::encode)
+}
+
+fn judged<'a>(
+    secret: Option<&'a Secret>,
+    (field, name, key): (&str, &str, &str),
+    judge: impl FnOnce(&[u8]) -> Result<(), String>,
+) -> Result<&'a [u8], Error> {
+    let contents = bytes(secret, field, name, key).map_err(Error::Secret)?;
     judge(contents)
         .map_err(|problem| Error::Secret(invalid(field, format!("{key} in Secret {name:?} {problem}"))))?;
-    Ok(hex::encode(contents))
+    Ok(contents)
 }
 
 pub fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {

@@ -1,6 +1,6 @@
 //! Ranger Admin's policies, users' groups and the audit trail: their settings, and their part of the pod.
 
-use k8s_openapi::api::core::v1::{KeyToPath, PodSpec};
+use k8s_openapi::api::core::v1::PodSpec;
 use kms_common::{
     config::{CONF_DIR, RESERVED_USER, property},
     hadoop_xml::Configuration,
@@ -9,7 +9,10 @@ use kms_common::{
 use super::{
     access_files::{self, KEYTAB_KEY},
     containers::{FRONT_CONTAINER, KMS_CONTAINER, SIDECAR_CONTAINER, await_in_sidecar, from_secret},
-    pod_edits::{add_java_option, add_variable, attach, claim_volume, scratch_volume, secret_volume, share},
+    pod_edits::{
+        add_java_option, add_variable, attach, claim_volume, partial_secret_volume, scratch_volume,
+        secret_volume, share,
+    },
     site_files::{Files, from_environment},
 };
 use crate::{api::RangerAdmin, validate::ValidatedCluster};
@@ -127,11 +130,7 @@ pub fn adjust(cluster: &ValidatedCluster, pod: &mut PodSpec) {
         add_variable(pod, KMS_CONTAINER, from_secret(LDAP_PASSWORD_VARIABLE, secret, "password"));
     }
     if let Some(secret) = &spec.trust_store_secret {
-        let mut volume = secret_volume("truststore", secret);
-        // A certificate's Secret may hold its private key too.
-        let item =
-            KeyToPath { key: TRUST_STORE_KEY.to_owned(), path: TRUST_STORE_KEY.to_owned(), mode: None };
-        volume.secret.get_or_insert_default().items = Some(vec![item]);
+        let volume = partial_secret_volume("truststore", secret, [TRUST_STORE_KEY]);
         attach(pod, KMS_CONTAINER, volume, TRUST_STORE_DIR);
         add_java_option(pod, &format!("-Djavax.net.ssl.trustStore={TRUST_STORE_DIR}/{TRUST_STORE_KEY}"));
     }

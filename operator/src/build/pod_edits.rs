@@ -1,7 +1,8 @@
 //! Small edits to a pod, with which each feature adds its own part.
 
 use k8s_openapi::api::core::v1::{
-    Container, EnvVar, PersistentVolumeClaimVolumeSource, PodSpec, SecretVolumeSource, Volume, VolumeMount,
+    Container, EnvVar, KeyToPath, PersistentVolumeClaimVolumeSource, PodSpec, SecretVolumeSource, Volume,
+    VolumeMount,
 };
 
 use super::containers::{KMS_CONTAINER, mount};
@@ -62,6 +63,18 @@ pub fn secret_volume(name: &str, secret: &str) -> Volume {
         ..Default::default()
     };
     Volume { name: name.to_owned(), secret: Some(source), ..Default::default() }
+}
+
+/// Only those keys: a certificate's Secret may hold its private key too.
+pub fn partial_secret_volume<'a>(
+    name: &str,
+    secret: &str,
+    keys: impl IntoIterator<Item = &'a str>,
+) -> Volume {
+    let item = |key: &str| KeyToPath { key: key.to_owned(), path: key.to_owned(), mode: None };
+    let mut volume = secret_volume(name, secret);
+    volume.secret.get_or_insert_default().items = Some(keys.into_iter().map(item).collect());
+    volume
 }
 
 pub fn claim_volume(name: &str, claim: &str) -> Volume {

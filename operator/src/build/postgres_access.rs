@@ -1,7 +1,8 @@
 //! What the sidecar needs to speak to PostgreSQL itself: certificates, and a login for its observer.
 
-use k8s_openapi::api::core::v1::{Container, EnvVar, KeyToPath, SecretVolumeSource, Volume, VolumeMount};
+use k8s_openapi::api::core::v1::{Container, EnvVar, Volume, VolumeMount};
 
+use super::pod_edits::partial_secret_volume;
 use crate::{
     api::{PostgresTls, SslMode},
     validate::{Invalid, ValidatedCluster, invalid, secret_name},
@@ -45,18 +46,9 @@ pub fn check(cluster: &ValidatedCluster) -> Result<(), Invalid> {
     tls_secrets(cluster).iter().try_for_each(|secret| secret_name(secret.field, secret.name))
 }
 
-/// Only the keys that are needed: a CA's Secret may hold its private key too.
 pub fn volumes(cluster: &ValidatedCluster) -> Vec<Volume> {
-    let item = |&(key, _): &(&str, _)| KeyToPath { key: key.to_owned(), path: key.to_owned(), mode: None };
-    let volume = |secret: TlsSecret<'_>| Volume {
-        name: secret.volume.to_owned(),
-        secret: Some(SecretVolumeSource {
-            secret_name: Some(secret.name.to_owned()),
-            items: Some(secret.files.iter().map(item).collect()),
-            default_mode: Some(0o440),
-            optional: None,
-        }),
-        ..Default::default()
+    let volume = |secret: TlsSecret<'_>| {
+        partial_secret_volume(secret.volume, secret.name, secret.files.iter().map(|&(key, _)| key))
     };
     tls_secrets(cluster).into_iter().map(volume).collect()
 }

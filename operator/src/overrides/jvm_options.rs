@@ -1,12 +1,11 @@
 //! Judges `spec.jvmOptions`.
 
-use super::properties;
+use super::properties::{self, RELAY};
 use crate::validate::{Invalid, invalid};
 
 const SHAPES: [&str; 5] = ["-D", "-X", "--add-opens=", "--add-exports=", "-verbose"];
 const EXPOSES: &str = "it would let others into the JVM, or write its keys out";
 const UNSEEN: &str = "it loads options or classes that the operator cannot check; put them in the image";
-const RELAY: &str = "it would bypass the relay; use spec.postgres, spec.zookeeper and spec.network";
 const ATTACH: &str = "use spec.slo.threadDumps";
 
 /// By prefix, with the sign of an `-XX` flag left out.

@@ -7,7 +7,8 @@ use crate::{
     validate::{Invalid, ValidatedCluster, invalid, is_text, require},
 };
 
-const RELAY: &str = "it would bypass the relay; use spec.postgres, spec.zookeeper and spec.network";
+pub(super) const RELAY: &str =
+    "it would bypass the relay; use spec.postgres, spec.zookeeper and spec.network";
 const LISTENER: &str = "it could expose the JVM; use spec.service and spec.tls";
 const STORE: &str = "it would move the keys, or the master key, out of the operator's care";
 const LOGIN: &str =
