@@ -12,7 +12,7 @@ use kms_lab::{
     faults::firewall::Firewall,
     host::{
         network::{SERVERS, next_port},
-        process::{cpu_time, resident_bytes},
+        process::{compiler_time, cpu_time, resident_bytes},
         progress, sandbox,
         shell::{Run as _, command, line, write},
     },
@@ -29,7 +29,10 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 const RUN: Duration = Duration::from_millis(1500);
-const WARM_UP: Duration = Duration::from_secs(12);
+/// A JVM is warm once it has spent less than this of each round on compiling, for so many rounds in a row.
+const WARM_COMPILING: Duration = Duration::from_millis(30);
+const WARM_ROUNDS: usize = 3;
+const MAX_WARM_UP_ROUNDS: usize = 100;
 /// Two servers take turns this often within a run, so that both meet the machine in the same moods.
 const TURNS: u32 = 16;
 const TURN: Duration = Duration::from_millis(500);
@@ -86,6 +89,30 @@ impl Target {
                 self.write(connection, write)
             },
         )
+    }
+
+    /// Keeps the store's size, and so the cost of its snapshots, the same for every turn.
+    fn cancel_all(&self) {
+        if !self.tokens.lock().is_empty() {
+            self.run(self.port, Duration::MAX, 100, Write::Cancellations);
+        }
+    }
+
+    /// Until `jvms` have compiled what a load needs.
+    fn warm_up(&self, percent: u32, jvms: [u32; 2]) {
+        let compiling = || jvms.map(compiler_time).into_iter().sum::<Duration>();
+        let mut warm_rounds = 0;
+        for round in 0..MAX_WARM_UP_ROUNDS {
+            let before = compiling();
+            let measured = self.run(self.port, RUN, percent, Write::Creates);
+            let is_warm = compiling().saturating_sub(before) < WARM_COMPILING;
+            self.cancel_all();
+            warm_rounds = if is_warm { warm_rounds + 1 } else { 0 };
+            if warm_rounds == WARM_ROUNDS {
+                return progress(&format!("warm after {round} rounds of {percent}% creates: {measured}"));
+            }
+        }
+        panic!("a JVM is still compiling after {MAX_WARM_UP_ROUNDS} rounds");
     }
 
     /// Renewals and cancellations use the tokens that earlier runs created.
@@ -146,7 +173,7 @@ fn zookeeper_alone(port: u16, time: Duration) -> Measured {
 }
 
 /// Prints the ratio of our rate to theirs in three runs. Each side is a process and its load.
-fn compare(name: &str, sides: [(u32, &dyn Fn() -> Measured); 2]) {
+fn compare(name: &str, targets: &[Target], sides: [(u32, &dyn Fn() -> Measured); 2]) {
     let mut ratios = Vec::new();
     for _ in 0..3 {
         let (mut rates, mut cpu) = ([0.0; 2], [Duration::ZERO; 2]);
@@ -159,6 +186,7 @@ fn compare(name: &str, sides: [(u32, &dyn Fn() -> Measured); 2]) {
             assert_eq!(measured.failures, 0, "{name}");
             rates[side] += measured.per_second / f64::from(TURNS);
             cpu[side] += cpu_time(pid).saturating_sub(before);
+            targets.iter().for_each(Target::cancel_all);
         }
         let [ours, theirs] = [0, 1].map(|side| {
             let micros = cpu[side].div_duration_f64(TURN * TURNS) * 1e6 / rates[side];
@@ -170,19 +198,25 @@ fn compare(name: &str, sides: [(u32, &dyn Fn() -> Measured); 2]) {
     println!("{name}: {}", ratios.join(", "));
 }
 
-fn compare_with_peers(servers: &[Server; 4], [ranger, _, hadoop, ours]: &[Target; 4], jvm: &Server) {
+fn compare_with_peers(servers: &[Server; 4], targets: &[Target; 4], jvm: &Server) {
+    let [ranger, _, hadoop, ours] = targets;
     let [ranger_pid, _, hadoop_pid, front_pid] = servers.each_ref().map(|server| server.daemon.pid());
     let mix = |target: &Target, percent| target.run(target.port, TURN, percent, Write::Creates);
     let port = next_port();
     let haproxy = haproxy::http(&format!("127.0.0.1:{port}"), &format!("127.0.0.1:{}", jvm.port));
     let step = |connection: &mut Connection| Some(connection.http(&ours.decrypt_with_cookie).map(drop));
     let proxied = || measure(TURN, || Connection::open(port), step);
-    compare("Decrypts, to HAProxy", [(front_pid, &|| mix(ours, 0)), (haproxy.pid(), &proxied)]);
+    compare("Decrypts, to HAProxy", targets, [(front_pid, &|| mix(ours, 0)), (haproxy.pid(), &proxied)]);
     compare(
         "Creates, to Hadoop 3.4.3",
+        targets,
         [(front_pid, &|| mix(ours, 100)), (hadoop_pid, &|| mix(hadoop, 100))],
     );
-    compare("10% creates, to Ranger", [(front_pid, &|| mix(ours, 10)), (ranger_pid, &|| mix(ranger, 10))]);
+    compare(
+        "10% creates, to Ranger",
+        targets,
+        [(front_pid, &|| mix(ours, 10)), (ranger_pid, &|| mix(ranger, 10))],
+    );
 }
 
 fn main() {
@@ -206,11 +240,11 @@ fn main() {
     let targets = servers.each_ref().map(Target::new);
     let [.., ours] = &targets;
     progress("warming up");
-    zookeeper_alone(zookeeper.port(), RUN * 2);
-    for target in &targets {
-        target.run(target.port, WARM_UP, 0, Write::Creates);
-        target.run(target.port, RUN * 2, 10, Write::Creates);
-        target.run(target.port, RUN * 4, 100, Write::Creates);
+    let jvms = [&servers[0], &servers[1], &servers[2], &jvm].map(|server| server.daemon.pid());
+    for (target, jvm) in targets.iter().zip(jvms) {
+        for percent in [0, 100, 10] {
+            target.warm_up(percent, [jvm, zookeeper.pid()]);
+        }
     }
     compare_with_peers(&servers, &targets, &jvm);
 

@@ -8,7 +8,7 @@ use nix::{
 };
 use procfs::{
     ProcResult,
-    process::{Process, Schedstat, Status},
+    process::{Process, Schedstat, Status, Task},
 };
 
 /// The user for servers that refuse to run as root.
@@ -27,21 +27,28 @@ pub fn find(matches: impl Fn(&Process) -> ProcResult<bool>) -> Option<u32> {
 /// Of all its threads.
 #[track_caller]
 pub fn cpu_time(pid: u32) -> Duration {
-    sum_over_threads(pid, |times| times.sum_exec_runtime)
+    sum_over_threads(pid, "", |times| times.sum_exec_runtime)
+}
+
+/// Of a JVM's just-in-time compilers.
+#[track_caller]
+pub fn compiler_time(pid: u32) -> Duration {
+    sum_over_threads(pid, " Compiler", |times| times.sum_exec_runtime)
 }
 
 /// How long its threads have been ready to run, and waiting for a core.
 #[track_caller]
 pub fn queued_time(pid: u32) -> Duration {
-    sum_over_threads(pid, |times| times.run_delay)
+    sum_over_threads(pid, "", |times| times.run_delay)
 }
 
 #[track_caller]
-fn sum_over_threads(pid: u32, nanoseconds: fn(Schedstat) -> u64) -> Duration {
+fn sum_over_threads(pid: u32, name_part: &str, nanoseconds: fn(Schedstat) -> u64) -> Duration {
     let threads = Process::new(pid.cast_signed()).and_then(|process| process.tasks()).expect("it runs");
-    Duration::from_nanos(
-        threads.flatten().filter_map(|thread| thread.schedstat().ok()).map(nanoseconds).sum(),
-    )
+    let is_named =
+        |thread: &Task| name_part.is_empty() || thread.stat().is_ok_and(|stat| stat.comm.contains(name_part));
+    let times = threads.flatten().filter(is_named).filter_map(|thread| thread.schedstat().ok());
+    Duration::from_nanos(times.map(nanoseconds).sum())
 }
 
 #[track_caller]
