@@ -24,8 +24,8 @@ crds:
   # If false, uninstalling deletes the CRD, and with it every KmsCluster and its pods.
   keep: true
 
-# One leads and the others stand by.
-replicas: 1
+# One leads and the others stand by. While none runs, no stuck KMS pod is replaced.
+replicas: 2
 leaderElection:
   # How long a standby waits for a leader that has gone silent.
   leaseSeconds: 15

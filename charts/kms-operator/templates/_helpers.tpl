@@ -30,7 +30,7 @@ true
 
 {{/* `helm upgrade --reuse-values` leaves out the defaults of values that the earlier chart lacked, so templates repeat them. */}}
 {{- define "kms-operator.replicas" -}}
-{{- dig "replicas" 1 .Values.AsMap | int -}}
+{{- dig "replicas" 2 .Values.AsMap | int -}}
 {{- end -}}
 
 {{/* A scalar as text. YAML reads 20260101 as a float, which would be printed with an exponent. */}}

@@ -6,11 +6,23 @@ use serde_json::Value;
 
 use crate::{
     clients::http::http_get,
-    host::sandbox::path,
+    host::{sandbox::path, shell::Run as _},
     json::text,
     kubernetes::{OPERATOR_NAMESPACE, kubectl},
     wait,
 };
+
+/// The lab's usual chart value, so that a scenario knows which pod acts.
+pub const NO_STANDBY: &str = "replicas=1";
+
+/// Installs or upgrades the chart, with its defaults and `values`. It is forced, since scenarios also edit the
+/// Deployment with kubectl.
+pub fn install(values: &[&str]) -> Result<String, String> {
+    kubectl::helm(&["upgrade", "--install", "kms-operator", "charts/kms-operator"])
+        .args(["--reset-values", "--force-conflicts", "--wait", "--timeout=90s"])
+        .args(values.iter().map(|value| format!("--set={value}")))
+        .attempt("")
+}
 
 pub struct Operator {
     pub name: String,

@@ -15,7 +15,7 @@ use crate::{
         OPERATOR_NAMESPACE, images,
         kubectl::{self, kubectl},
         kubelet::{self, Timers},
-        node,
+        node, operator,
         pod::Pod,
         prometheus::Prometheus,
     },
@@ -61,8 +61,7 @@ impl Lab {
         kubectl(&["create", "namespace", OPERATOR_NAMESPACE]).output_text();
         kubectl(&["label", "namespace", OPERATOR_NAMESPACE, "pod-security.kubernetes.io/enforce=restricted"])
             .output_text();
-        kubectl::helm(&["install", "kms-operator", "charts/kms-operator", "--wait", "--timeout=90s"])
-            .output_text();
+        operator::install(&[operator::NO_STANDBY]).expect("the chart installs");
         kubectl(&["apply", "-f", "examples/00-namespace.yaml"]).output_text();
         kubectl::secret("kms-master-key", &[("password", MASTER_PASSWORD)]);
         kubectl::secret("kms-db", &[("username", postgres::USER), ("password", postgres::PASSWORD)]);

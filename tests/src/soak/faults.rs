@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     host::{progress, shell::Run as _},
-    kubernetes::kubectl::kubectl,
+    kubernetes::{kubectl::kubectl, operator::Operator},
     lab::Lab,
     servers::{postgres, zookeeper},
 };
@@ -46,8 +46,9 @@ pub fn inject(lab: &Lab, sides: &[Side], planned: &Planned, start: Instant) -> I
             victims.iter().filter_map(|pod| Some((pod.instance.clone(), pod.pid(container)?))).collect()
         }
         Fault::KillOperator => {
-            let operators = all.iter().filter(|pod| pod.serves(OPERATOR));
-            operators.filter_map(|pod| Some((pod.instance.clone(), pod.containers.first()?.pid()?))).collect()
+            let leader = Operator::lease_holder();
+            let leading = all.iter().filter(|pod| pod.serves(OPERATOR) && pod.name == leader);
+            leading.filter_map(|pod| Some((pod.instance.clone(), pod.containers.first()?.pid()?))).collect()
         }
         _ => Vec::new(),
     };

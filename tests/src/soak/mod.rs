@@ -54,6 +54,7 @@ struct Side {
 
 pub fn run(lab: &Lab, seed: u64, length: Duration) -> Report {
     lab.use_default_kubelet();
+    operator::install(&[]).expect("the chart installs with its defaults");
     progress("starting three replicas under the operator, and three stock ones");
 
     let spec = format!("{{replicas: {REPLICAS}, zookeeper: {{path: {GUARDED}}}}}");
@@ -93,7 +94,7 @@ pub fn run(lab: &Lab, seed: u64, length: Duration) -> Report {
     });
     // The kubelet may keep a killed operator waiting for minutes, and its last Events with it.
     kubectl(&["delete", "pods", "--all", "-n", OPERATOR_NAMESPACE]).output_text();
-    crate::wait::until("the operator has caught up", || Operator::pods::<1>()[0].leads());
+    crate::wait::until("the operator has caught up", || Operator::pods::<2>().iter().any(Operator::leads));
     operator::wait_settled();
     let mut restart_causes =
         ["ContainerRestart", "Replacing", "Evicting"].map(|kind| cluster.events(kind)).concat();

@@ -25,6 +25,7 @@ pub enum Fault {
     Unreachable(Server),
     Crash(Server),
     Kill(&'static str, usize),
+    /// The one that leads.
     KillOperator,
     /// Every pod is replaced, while other faults go on.
     RollingUpdate,

@@ -12,7 +12,7 @@ use kms_lab::{
     kubernetes::{
         OPERATOR_NAMESPACE, images,
         kubectl::{self, helm, kubectl},
-        node,
+        node, operator,
     },
 };
 
@@ -51,15 +51,7 @@ fn five_commands_lead_from_an_empty_cluster_to_an_encrypted_file(lab: &Lab) {
 
     helm(&["uninstall", "kms-operator", "--wait"]).output_text();
     let _restore = scopeguard::guard((), |()| {
-        let _ = helm(&[
-            "upgrade",
-            "--install",
-            "kms-operator",
-            "charts/kms-operator",
-            "--reset-values",
-            "--wait",
-        ])
-        .attempt("");
+        let _ = operator::install(&[operator::NO_STANDBY]);
     });
     kubectl(&["delete", "crd", "kmsclusters.kms-operator.dev"]).output_text();
     // The strictest level that a cluster may give new namespaces.
@@ -71,8 +63,8 @@ fn five_commands_lead_from_an_empty_cluster_to_an_encrypted_file(lab: &Lab) {
     for line in [build, install, start, wait] {
         run(line);
     }
-    let operator = kubectl::get(&["--namespace", OPERATOR_NAMESPACE, "deployment", "kms-operator"]);
-    assert!(text(&operator["spec"]["template"]["spec"]["containers"][0]["image"]).starts_with(REGISTRY));
+    let deployment = kubectl::get(&["--namespace", OPERATOR_NAMESPACE, "deployment", "kms-operator"]);
+    assert!(text(&deployment["spec"]["template"]["spec"]["containers"][0]["image"]).starts_with(REGISTRY));
 
     let output = run(encrypt);
     let [.., read, stored] = output.lines().collect::<Vec<_>>()[..] else { panic!("{output}") };

@@ -11,7 +11,7 @@ use kms_lab::{
     kubernetes::{
         NAMESPACE, OPERATOR_NAMESPACE,
         kubectl::{self, helm, kubectl},
-        operator::Operator,
+        operator::{self, NO_STANDBY, Operator},
     },
     lab::cluster::{Cluster, LATER_RANGER},
     wait,
@@ -38,26 +38,19 @@ struct Release;
 impl Release {
     fn with(values: &[&str]) -> Self {
         let release = Self;
-        upgrade(values).unwrap();
+        operator::install(values).unwrap();
         release
     }
 }
 
 impl Drop for Release {
     fn drop(&mut self) {
-        let restored = upgrade(&[]);
+        let restored = operator::install(&[NO_STANDBY]);
         if !std::thread::panicking() {
             restored.unwrap();
             Operator::pods::<1>();
         }
     }
-}
-
-/// Forced, since scenarios also edit the Deployment with kubectl.
-fn upgrade(values: &[&str]) -> Result<String, String> {
-    helm(&["upgrade", "--install", "kms-operator", CHART, "--reset-values", "--force-conflicts"])
-        .args(values.iter().map(|value| format!("--set={value}")))
-        .attempt("")
 }
 
 fn in_operator_namespace(arguments: &[&str]) -> String {
@@ -74,7 +67,7 @@ fn assert_reconciled(cluster: &Cluster) {
 
 fn a_leader_that_is_cut_off_stops_before_its_standby_starts(lab: &Lab) {
     let cluster = lab.apply_cluster("elected", &[NO_PODS]);
-    let _release = Release::with(&["replicas=2", "leaderElection.leaseSeconds=6"]);
+    let _release = Release::with(&["leaderElection.leaseSeconds=6"]);
     let mut operators = Operator::pods::<2>();
     wait::until("one reports on the cluster", || {
         operators.iter().any(|operator| operator.metric("kms_cluster_condition") > 0.0)
@@ -110,7 +103,7 @@ fn listed_namespaces_get_roles_only_and_a_lost_one_stops_no_other(lab: &Lab) {
     let cluster_wide =
         || kubectl::list(&["clusterroles,clusterrolebindings", "-l", "app.kubernetes.io/name=kms-operator"]);
     assert!(!cluster_wide().is_empty());
-    let _release = Release::with(&["namespaces={kms,barred}"]);
+    let _release = Release::with(&[NO_STANDBY, "namespaces={kms,barred}"]);
     assert!(cluster_wide().is_empty());
     let account = format!("--as=system:serviceaccount:{OPERATOR_NAMESPACE}:kms-operator");
     for (namespace, verb, resource, allowed) in [
@@ -220,11 +213,8 @@ fn clusters_serve_through_uninstall_and_an_upgrade_from_the_released_chart(lab: 
     let output = helm(&["package", CHART, "--destination"]).arg(&outside).output_text();
     let package = output.trim().rsplit('/').next().unwrap();
     assert!(!outside.starts_with(repository()));
-    let upgrade_to_package = || {
-        helm(&["upgrade", "kms-operator", package, "--reuse-values", "--set=replicas=2"])
-            .current_dir(&outside)
-            .output_text()
-    };
+    let upgrade_to_package =
+        || helm(&["upgrade", "kms-operator", package, "--reuse-values"]).current_dir(&outside).output_text();
     let notes = upgrade_to_package();
     assert!(notes.contains("every namespace") && notes.contains("monitoring.enabled is false"), "{notes}");
     assert!(crd_is_current());
