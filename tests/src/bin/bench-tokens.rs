@@ -7,7 +7,7 @@ use kms_lab::{
     clients::{
         curl::Curl,
         kms::Kms,
-        load_generator::{Connection, Measured, measure, prefixed},
+        load_generator::{Connection, Measured, disagreement, measure, prefixed},
     },
     faults::firewall::Firewall,
     host::{
@@ -34,7 +34,7 @@ const WARM_COMPILING: Duration = Duration::from_millis(30);
 const WARM_ROUNDS: usize = 3;
 const MAX_WARM_UP_ROUNDS: usize = 100;
 /// Two servers take turns this often within a run, so that both meet the machine in the same moods.
-const TURNS: u32 = 16;
+const TURNS: u32 = 40;
 const TURN: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug)]
@@ -193,9 +193,9 @@ fn compare(name: &str, targets: &[Target], sides: [(u32, &dyn Fn() -> Measured);
             format!("{:.0} a second, at {micros:.0} µs of its own CPU each", rates[side])
         });
         println!("  ours: {ours}; theirs: {theirs}");
-        ratios.push(format!("{:.2}", rates[0] / rates[1]));
+        ratios.push(rates[0] / rates[1]);
     }
-    println!("{name}: {}", ratios.join(", "));
+    println!("{name}: {ratios:.2?}{}", disagreement(&ratios));
 }
 
 fn compare_with_peers(servers: &[Server; 4], targets: &[Target; 4], jvm: &Server) {

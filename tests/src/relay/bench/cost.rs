@@ -4,6 +4,7 @@ use std::{process::Command, thread::sleep, time::Duration};
 
 use super::{HAPROXY, median};
 use crate::{
+    clients::load_generator::disagreement,
     host::{
         process::{cpu_time, queued_time, resident_bytes},
         shell::{Daemon, Run as _, line, write},
@@ -19,7 +20,6 @@ use crate::{
 const RUNS: usize = 3;
 /// In each run. Many short rounds follow the machine's drift better than a few long ones.
 const ROUNDS: usize = 15;
-const MAX_SPREAD: f64 = 1.1;
 /// One keepalive period, so that every session's ping is counted.
 const IDLE: Duration = Duration::from_secs(30);
 
@@ -44,8 +44,7 @@ pub fn throughput() {
         let [bare, theirs, ours, ratio, their_cost, our_cost, their_wait, our_wait] =
             std::array::from_fn(|index| column(&rounds, index));
         let runs: Vec<_> = rounds.chunks(ROUNDS).map(|run| column(run, 3)).collect();
-        let agree = runs.iter().all(|one| runs.iter().all(|other| one / other <= MAX_SPREAD));
-        let warning = if agree { "" } else { ", which disagree: use a quieter machine" };
+        let warning = disagreement(&runs);
         println!(
             "| {clients} | {bare:.0} | {theirs:.0} | {ours:.0} | {ratio:.2} {runs:.2?}{warning} \
              | {their_cost:.1}, {our_cost:.1} | {their_wait:.1}, {our_wait:.1} |"
