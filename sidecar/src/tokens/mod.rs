@@ -17,6 +17,7 @@ mod cache;
 mod clock;
 pub mod codec;
 mod counters;
+mod create_group;
 mod error;
 mod fixed_nodes;
 #[cfg(feature = "gssapi")]

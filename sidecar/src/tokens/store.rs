@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use futures::TryFutureExt as _;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use zookeeper_client as zk;
@@ -130,6 +131,11 @@ impl<T> Stored<T> {
     pub fn new(value: T, stat: &zk::Stat) -> Self {
         Self { value, version: stat.version, zxid: stat.mzxid }
     }
+
+    /// A node as we made it. Whatever has been read of it is at least as new.
+    pub fn as_created(value: T) -> Self {
+        Self { value, version: 0, zxid: 0 }
+    }
 }
 
 /// One unbroken stretch of connection. No watch event is lost within an epoch.
@@ -257,6 +263,15 @@ impl Store {
     pub async fn create(&self, node: Node, payload: &[u8]) -> Result<zk::Stat, Failure> {
         let (path, options) = (self.path(node), self.create_options());
         Ok(self.call("create", self.client.create(&path, payload, &options)).await?.0)
+    }
+
+    /// In one transaction, which makes all of them or none.
+    pub async fn create_all(&self, nodes: impl Iterator<Item = (Node, &[u8])>) -> Result<(), Failure> {
+        let (mut writer, options) = (self.client.new_multi_writer(), self.create_options());
+        for (node, payload) in nodes {
+            writer.add_create(&self.path(node), payload, &options)?;
+        }
+        self.call("create", writer.commit().err_into()).await.map(drop)
     }
 
     pub async fn update(&self, node: Node, payload: &[u8], version: i32) -> Result<zk::Stat, Failure> {

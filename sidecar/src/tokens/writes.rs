@@ -50,9 +50,9 @@ impl Shared {
             let token = self.keys.sign(unsigned).ok_or(Unavailable::NoSigningKey)?;
             let record = Record::new(&token, after(issue_date, self.settings.renew_interval));
             let pending_read = self.cache.begin_read(sequence, store.epoch);
-            match store.create(Node::Token(sequence), &record.encode()).await {
-                Ok(stat) => {
-                    pending_read.fill(Stored::new(record, &stat));
+            match self.create_group.create(&store, Node::Token(sequence), &record.encode()).await {
+                Ok(()) => {
+                    pending_read.fill(Stored::as_created(record));
                     return Ok(token);
                 }
                 Err(Failure::Conflict) => self.sequences.discard(),

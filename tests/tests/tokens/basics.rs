@@ -114,7 +114,7 @@ async fn a_node_that_cannot_be_parsed_is_left_alone_and_its_number_is_skipped() 
 }
 
 #[tokio::test]
-async fn a_create_costs_one_write_and_no_watch() {
+async fn a_create_costs_one_write_at_most_and_no_watch() {
     let cluster = Cluster::new().await;
     let (a, b) = (cluster.replica().await, cluster.replica().await);
     let creates_before = a.proxy.count(Op::Create);
@@ -122,7 +122,8 @@ async fn a_create_costs_one_write_and_no_watch() {
     let sequences: HashSet<_> = tokens.iter().map(|token| token.identifier().sequence).collect();
     assert_eq!(sequences.len(), 2000);
     until("the watch has brought every token", async || a.status().tokens == 2000).await;
-    assert_eq!((a.proxy.count(Op::Create) - creates_before, a.proxy.count(Op::Watch)), (1000, 1));
+    assert!(a.proxy.count(Op::Create) - creates_before < 1000);
+    assert_eq!((a.proxy.count(Op::Watch), cluster.stored_tokens().await), (1, 2000));
     assert!(a.proxy.count(Op::Update) < 10);
 }
 

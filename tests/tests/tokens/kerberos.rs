@@ -102,7 +102,9 @@ async fn use_the_store(address: &str) {
     let proxy = Proxy::start(address.parse().unwrap()).await;
     let manager = start(&proxy.address.to_string(), "kms", "zkdtsm");
     until("it has a key", async || manager.status().signing).await;
-    let token = manager.create(alice()).await.unwrap();
+    manager.create(alice()).await.unwrap();
+    // These two share a transaction, which has to carry the ACL too.
+    let (token, _) = tokio::try_join!(manager.create(alice()), manager.create(alice())).unwrap();
 
     let anonymous = zk::Client::connect(address).await.unwrap();
     let authenticated = log_in(address).await;

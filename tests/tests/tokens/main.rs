@@ -3,6 +3,7 @@
 mod harness;
 
 mod basics;
+mod bursts;
 mod clocks;
 mod deleted_nodes;
 mod histories;

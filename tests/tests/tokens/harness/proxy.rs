@@ -53,7 +53,8 @@ impl Op {
             4 | 5 if request[12..][..word(request, 8).unsigned_abs() as usize].ends_with(b"/ZKDTSMRoot") => {
                 Self::Clock
             }
-            1 | 15 => Self::Create,
+            // 14 is a transaction, and ours hold only creates.
+            1 | 14 | 15 => Self::Create,
             2 => Self::Delete,
             4 | 22 => Self::Read,
             5 => Self::Update,
