@@ -105,7 +105,7 @@ pub fn run(lab: &Lab, seed: u64, length: Duration) -> Report {
 fn sample_pods(sides: &[Side], usage: &mut Usage, end: Instant) {
     while Instant::now() < end {
         let (began, pods) = (Instant::now(), pods::list());
-        usage.record(&pods);
+        usage.record(&pods, &Operator::lease_holder());
         for side in sides {
             *side.replicas.lock() =
                 pods.iter().filter(|pod| pod.serves(side.name)).map(pods::PodSnapshot::address).collect();

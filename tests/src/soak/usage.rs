@@ -11,6 +11,8 @@ const FEWEST_SAMPLES: usize = 24;
 const MEMORY_SLACK_KIB: usize = 2048;
 /// A front has two for each client that it serves, and the load moves between replicas.
 const DESCRIPTOR_SLACK: usize = 16;
+/// An operator starts its watches only once it leads, so its time before that is judged apart.
+const STANDBY: &str = "kms-operator (standby)";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sample {
@@ -37,13 +39,14 @@ pub struct Trend {
 }
 
 impl Usage {
-    pub fn record(&mut self, pods: &[PodSnapshot]) {
+    pub fn record(&mut self, pods: &[PodSnapshot], leading_operator: &str) {
         for pod in pods {
+            let operator = if pod.name == leading_operator { OPERATOR } else { STANDBY };
             let restarts = pod.containers.iter().map(|one| (one.name(), one.restarts())).collect();
             self.restarts.insert((pod.instance.clone(), pod.name.clone()), restarts);
             for container in &pod.containers {
                 let ours = [SIDECAR, FRONT].into_iter().find(|name| *name == container.name());
-                if let Some(program) = ours.or((pod.instance == OPERATOR).then_some(OPERATOR))
+                if let Some(program) = ours.or((pod.instance == OPERATOR).then_some(operator))
                     && let Some(pid) = container.pid()
                     && let Some(sample) = measure(pid)
                 {
