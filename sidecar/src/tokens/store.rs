@@ -133,7 +133,7 @@ impl<T> Stored<T> {
     }
 
     /// A node as we made it. Whatever has been read of it is at least as new.
-    pub fn as_created(value: T) -> Self {
+    pub(super) fn as_created(value: T) -> Self {
         Self { value, version: 0, zxid: 0 }
     }
 }
@@ -266,7 +266,7 @@ impl Store {
     }
 
     /// In one transaction, which makes all of them or none.
-    pub async fn create_all(&self, nodes: impl Iterator<Item = (Node, &[u8])>) -> Result<(), Failure> {
+    pub(super) async fn create_all(&self, nodes: impl Iterator<Item = (Node, &[u8])>) -> Result<(), Failure> {
         let (mut writer, options) = (self.client.new_multi_writer(), self.create_options());
         for (node, payload) in nodes {
             writer.add_create(&self.path(node), payload, &options)?;
