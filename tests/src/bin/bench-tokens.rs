@@ -5,14 +5,15 @@ use std::{io, time::Duration};
 use kms_common::hadoop_xml::Configuration;
 use kms_lab::{
     clients::{
+        comparison::{disagreement, sides_in_turn, warm_up},
         curl::Curl,
         kms::Kms,
-        load_generator::{Connection, Measured, disagreement, measure, prefixed},
+        load_generator::{Connection, Measured, measure, prefixed},
     },
     faults::firewall::Firewall,
     host::{
         network::{SERVERS, next_port},
-        process::{compiler_time, cpu_time, resident_bytes},
+        process::{cpu_time, resident_bytes},
         progress, sandbox,
         shell::{Run as _, command, line, write},
     },
@@ -29,10 +30,6 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 const RUN: Duration = Duration::from_millis(1500);
-/// A JVM is warm once it has spent less than this of each round on compiling, for so many rounds in a row.
-const WARM_COMPILING: Duration = Duration::from_millis(30);
-const WARM_ROUNDS: usize = 3;
-const MAX_WARM_UP_ROUNDS: usize = 100;
 /// Two servers take turns this often within a run, so that both meet the machine in the same moods.
 const TURNS: u32 = 40;
 const TURN: Duration = Duration::from_millis(500);
@@ -100,19 +97,11 @@ impl Target {
 
     /// Until `jvms` have compiled what a load needs.
     fn warm_up(&self, percent: u32, jvms: [u32; 2]) {
-        let compiling = || jvms.map(compiler_time).into_iter().sum::<Duration>();
-        let mut warm_rounds = 0;
-        for round in 0..MAX_WARM_UP_ROUNDS {
-            let before = compiling();
+        warm_up(&format!("{percent}% creates"), &jvms, RUN, || {
             let measured = self.run(self.port, RUN, percent, Write::Creates);
-            let is_warm = compiling().saturating_sub(before) < WARM_COMPILING;
             self.cancel_all();
-            warm_rounds = if is_warm { warm_rounds + 1 } else { 0 };
-            if warm_rounds == WARM_ROUNDS {
-                return progress(&format!("warm after {round} rounds of {percent}% creates: {measured}"));
-            }
-        }
-        panic!("a JVM is still compiling after {MAX_WARM_UP_ROUNDS} rounds");
+            measured
+        });
     }
 
     /// Renewals and cancellations use the tokens that earlier runs created.
@@ -177,9 +166,7 @@ fn compare(name: &str, targets: &[Target], sides: [(u32, &dyn Fn() -> Measured);
     let mut ratios = Vec::new();
     for _ in 0..3 {
         let (mut rates, mut cpu) = ([0.0; 2], [Duration::ZERO; 2]);
-        for turn in 0..TURNS * 2 {
-            // Ours, theirs, theirs, ours.
-            let side = usize::from(matches!(turn % 4, 1 | 2));
+        for side in sides_in_turn(TURNS) {
             let (pid, load) = sides[side];
             let before = cpu_time(pid);
             let measured = load();

@@ -7,7 +7,6 @@ use std::{
 };
 
 const CONNECTIONS: usize = 32;
-const MAX_SPREAD: f64 = 1.1;
 
 pub struct Connection {
     reader: BufReader<TcpStream>,
@@ -120,12 +119,6 @@ pub fn measure(
     let took = began.elapsed();
     let failures = results.iter().map(|(_, failures)| failures).sum();
     Measured::of(failures, results.into_iter().flat_map(|(times, _)| times).collect(), took)
-}
-
-/// A warning to print after the ratios of a benchmark's runs, or nothing if they agree.
-pub fn disagreement(ratios: &[f64]) -> &'static str {
-    let agree = ratios.iter().all(|one| ratios.iter().all(|other| one / other <= MAX_SPREAD));
-    if agree { "" } else { ", which disagree: use a quieter machine" }
 }
 
 impl Measured {

@@ -1,5 +1,6 @@
 //! Clients of a KMS, and the ledger of what they were given.
 
+pub mod comparison;
 pub mod concurrent;
 pub mod crowd;
 pub mod curl;

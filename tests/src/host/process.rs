@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use nix::{
     sys::signal::{Signal, kill},
+    time::ClockId,
     unistd::Pid,
 };
 use procfs::{
@@ -24,10 +25,11 @@ pub fn find(matches: impl Fn(&Process) -> ProcResult<bool>) -> Option<u32> {
     all.filter(|process| matches(process).unwrap_or(false)).map(|process| process.pid.cast_unsigned()).min()
 }
 
-/// Of all its threads.
+/// Of all its threads, those that have ended too.
 #[track_caller]
 pub fn cpu_time(pid: u32) -> Duration {
-    sum_over_threads(pid, "", |times| times.sum_exec_runtime)
+    let clock = ClockId::pid_cpu_clock_id(Pid::from_raw(pid.cast_signed()));
+    clock.and_then(ClockId::now).expect("it runs").into()
 }
 
 /// Of a JVM's just-in-time compilers.

@@ -9,7 +9,10 @@ use crate::{
     clients::{kms::Kms, ledger::Ledger},
     host::shell::{Run as _, command, write},
     json::{text, yaml},
-    kubernetes::kubectl::{self, kubectl},
+    kubernetes::{
+        kubectl::{self, kubectl},
+        pod::{JVM, Pod, process_of},
+    },
     lab::Lab,
     servers::{postgres, ranger::dbks_site},
     wait,
@@ -42,12 +45,27 @@ impl Lab {
 
     /// It connects through the tripwire, which passes everything on until it is armed.
     pub fn unguarded_from(&self, image: &str, name: &str, database: &str, ledger: &Arc<Ledger>) -> Unguarded {
-        start(image, name, crate::faults::tripwire::PORT, database, ledger)
+        start(name, &configured_pod(image, name, crate::faults::tripwire::PORT, database, &[]), ledger)
     }
 
     /// It connects to another port of the database's host.
     pub fn unguarded_through(&self, port: u16, name: &str, database: &str) -> Unguarded {
-        start(&self.image, name, port, database, &Arc::default())
+        start(name, &configured_pod(&self.image, name, port, database, &[]), &Arc::default())
+    }
+
+    /// On a new database, with the JVM options and resources that `pod` has, to be measured against it.
+    pub fn unguarded_like(&self, pod: &Pod, name: &str) -> Unguarded {
+        self.stock_database(name);
+        let containers = kubectl::get(&["pod", &pod.name])["spec"]["initContainers"].take();
+        let named = |list: &Value, name: &str| {
+            list.as_array().into_iter().flatten().find(|item| item["name"] == name).cloned().expect(name)
+        };
+        let model = named(&containers, JVM);
+        let mut manifest = configured_pod(&self.image, name, postgres::PORT, name, &[]);
+        let container = &mut manifest["spec"]["containers"][0];
+        container["env"] = json!([named(&model["env"], "JAVA_OPTS")]);
+        container["resources"] = model["resources"].clone();
+        start(name, &manifest, &Arc::default())
     }
 
     /// Starts a stock KMS, and waits until its JVM has exited.
@@ -117,8 +135,8 @@ impl Lab {
     }
 }
 
-fn start(image: &str, name: &str, port: u16, database: &str, ledger: &Arc<Ledger>) -> Unguarded {
-    kubectl::apply(&configured_pod(image, name, port, database, &[]));
+fn start(name: &str, pod: &Value, ledger: &Arc<Ledger>) -> Unguarded {
+    kubectl::apply(pod);
     let ip = wait::until_ok("the pod has an address", || {
         let status = kubectl::get(&["pod", name])["status"].take();
         Some(text(&status["podIP"])).filter(|ip| !ip.is_empty()).ok_or(status)
@@ -152,6 +170,12 @@ fn configured_pod(image: &str, name: &str, port: u16, database: &str, settings: 
         &json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": files}),
     );
     yaml(&include_str!("../../config/unguarded.yaml").replace("@NAME@", name).replace("@IMAGE@", image))
+}
+
+impl Unguarded {
+    pub fn pid(&self) -> u32 {
+        process_of(&kubectl::get(&["pod", &self.name])["status"]["containerStatuses"][0]).expect("it runs")
+    }
 }
 
 impl Drop for Unguarded {

@@ -4,7 +4,9 @@
 mod large_table;
 mod load;
 mod peers;
+mod side;
 mod stalled_clients;
+mod table;
 mod watch;
 
 use kms_lab::{Lab, clients::crowd::limit_open_files, host::progress, lab::enter_sandbox};
@@ -15,7 +17,12 @@ fn main() {
     limit_open_files(None);
     let cluster = lab.cluster(
         "ours",
-        &["replicas: 1", "zookeeper: null", "acls: {defaultKey: {generateEek: [hdfs, admin]}}"],
+        &[
+            "replicas: 1",
+            "zookeeper: null",
+            side::FULL_SPEED,
+            "acls: {defaultKey: {generateEek: [hdfs, admin]}}",
+        ],
     );
     let [pod] = cluster.replicas();
     let parts = std::env::var("KMS_BENCH_PARTS").unwrap_or_else(|_| "load,peers,clients,table".to_owned());

@@ -4,7 +4,7 @@ use std::{process::Command, thread::sleep, time::Duration};
 
 use super::{HAPROXY, median};
 use crate::{
-    clients::load_generator::disagreement,
+    clients::comparison::disagreement,
     host::{
         process::{cpu_time, queued_time, resident_bytes},
         shell::{Daemon, Run as _, line, write},
