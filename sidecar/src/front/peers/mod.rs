@@ -101,11 +101,23 @@ impl Peers {
             "--peer needs a cookie secret that all replicas share; set \
              hadoop.kms.authentication.signer.secret.provider to file, and name the file",
         )?;
-        let (acceptor, connector) = tls::endpoints(secret, access.ring.clone(), cluster)?;
+        let endpoints = tls::endpoints(secret, access.ring.clone(), cluster)?;
         metrics.enabled.set(1.0);
+        let peers = Self::new(Introduction { id: getrandom::u64()?, listens }, endpoints, metrics);
+        for name in names {
+            tokio::spawn(peers.clone().keep_resolving(name));
+        }
+        Ok(peers)
+    }
+
+    fn new(
+        introduction: Introduction,
+        (acceptor, connector): (TlsAcceptor, TlsConnector),
+        metrics: Metrics,
+    ) -> Arc<Self> {
         let members = Members { states: vec![(Replica::Here, State::default())], peers: BTreeMap::new() };
-        let peers = Arc::new(Self {
-            introduction: Introduction { id: getrandom::u64()?, listens },
+        Arc::new(Self {
+            introduction,
             acceptor,
             connector,
             addresses: Mutex::default(),
@@ -116,11 +128,7 @@ impl Peers {
             turns: Mutex::default(),
             heard: Mutex::default(),
             metrics,
-        });
-        for name in names {
-            tokio::spawn(peers.clone().keep_resolving(name));
-        }
-        Ok(peers)
+        })
     }
 
     pub(super) fn status(&self, state: State) -> Status {

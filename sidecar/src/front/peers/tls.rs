@@ -165,7 +165,7 @@ impl ClientCertVerifier for Verifier {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use rustls::client::ResolvesClientCert;
 
     use super::*;
@@ -174,7 +174,7 @@ mod tests {
         CookieSigner::new(text.as_bytes(), "simple").unwrap()
     }
 
-    fn front(own: &str, others: &[&str], cluster: &str) -> (TlsAcceptor, TlsConnector) {
+    pub fn front(own: &str, others: &[&str], cluster: &str) -> (TlsAcceptor, TlsConnector) {
         let ring = CookieRing::of(others.iter().map(|&other| (other.to_owned(), secret(other))).collect());
         endpoints(&secret(own), ring.into(), cluster).unwrap()
     }

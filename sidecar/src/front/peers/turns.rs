@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 use super::{
     Peers, Replica,
     state::{Jvm, State},
+    wire::Status,
 };
 use crate::keys::TableTurns;
 
@@ -50,10 +51,16 @@ impl TableTurns for Peers {
 }
 
 impl Peers {
+    /// Notes the answers too, or until the next poll our reads would shun a peer whose turn has just ended.
     async fn ask_all(&self) -> Vec<State> {
         let peers: Vec<_> = self.members.borrow().peers.values().cloned().collect();
         let answers = join_all(peers.iter().map(|peer| timeout(ANSWER_DEADLINE, peer.status()))).await;
-        answers.into_iter().flatten().flatten().map(|status| status.state).collect()
+        let mut states = Vec::new();
+        for Status { id, state } in answers.into_iter().flatten().flatten() {
+            self.update_state(Replica::Peer(id), |known| *known = state);
+            states.push(state);
+        }
+        states
     }
 }
 
@@ -92,7 +99,55 @@ impl Drop for Turn {
 
 #[cfg(test)]
 mod tests {
-    use super::{super::state::tests::WELL, *};
+    use std::{convert::Infallible, net::SocketAddr};
+
+    use http_body_util::Empty;
+    use hyper::{Response, server::conn::http1, service::service_fn};
+    use hyper_util::rt::TokioIo;
+    use tokio::net::TcpListener;
+    use tokio_rustls::TlsAcceptor;
+
+    use super::{
+        super::{
+            Metrics, Peer, Search,
+            state::tests::{DECRYPT, WELL},
+            tls,
+            wire::{self, Introduction},
+        },
+        *,
+    };
+
+    async fn peer_that_says(id: u64, state: State, acceptor: TlsAcceptor) -> SocketAddr {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        let answer = move |_| async move {
+            let mut reply = Response::new(Empty::<bytes::Bytes>::new());
+            wire::attach(reply.headers_mut(), &Status { id, state });
+            Ok::<_, Infallible>(reply)
+        };
+        tokio::spawn(async move {
+            let stream = acceptor.accept(listener.accept().await.unwrap().0).await.unwrap();
+            http1::Builder::new().serve_connection(TokioIo::new(stream), service_fn(answer)).await
+        });
+        address
+    }
+
+    #[tokio::test]
+    async fn during_a_turn_reads_go_to_the_peer_whose_turn_has_just_ended() {
+        let metrics = Metrics::new(&prometheus::Registry::new()).unwrap();
+        let us = Introduction { id: 1, listens: ([127, 0, 0, 1], 0).into() };
+        let peers = Peers::new(us, tls::tests::front("secret", &[], "prod"), metrics);
+        let address = peer_that_says(2, WELL, peers.acceptor.clone()).await;
+        let writer = Arc::new(Peer::new(address, peers.connector.clone(), &peers.introduction));
+        // Connects now, so that no handshake counts against the turn's deadline.
+        writer.status().await.unwrap();
+        peers.set_own_state(WELL);
+        peers.set_member(2, State { jvm: Jvm::Reloading, claims_turn: true, ..WELL }, &writer);
+
+        let _turn = peers.clone().take(Duration::from_secs(60)).await;
+        let attempt = Search::new(DECRYPT, 0).next(&peers.members.borrow().states, Duration::ZERO);
+        assert_eq!(attempt.unwrap().replica, Replica::Peer(2));
+    }
 
     #[test]
     fn a_replica_waits_only_while_it_is_the_last_that_is_free() {
