@@ -2,6 +2,7 @@
 //! `docs/benchmarks.md` has the method.
 
 mod large_table;
+mod large_writes;
 mod load;
 mod peers;
 mod side;
@@ -25,15 +26,17 @@ fn main() {
         ],
     );
     let [pod] = cluster.replicas();
-    let parts = std::env::var("KMS_BENCH_PARTS").unwrap_or_else(|_| "load,peers,clients,table".to_owned());
+    let parts =
+        std::env::var("KMS_BENCH_PARTS").unwrap_or_else(|_| "load,peers,writes,clients,table".to_owned());
     for part in parts.split(',') {
         progress(part);
         let summary = watch::readiness_during(&cluster, &pod, || match part {
             "load" => load::compare(&lab, &pod),
             "peers" => peers::compare(&lab),
+            "writes" => large_writes::compare(&lab),
             "clients" => stalled_clients::measure(&pod),
             "table" => large_table::measure(&cluster, &pod),
-            _ => panic!("KMS_BENCH_PARTS takes load, peers, clients and table"),
+            _ => panic!("KMS_BENCH_PARTS takes load, peers, writes, clients and table"),
         });
         println!("{summary}\n");
     }

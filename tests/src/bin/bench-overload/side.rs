@@ -29,7 +29,7 @@ pub(crate) const RUN: Duration = Duration::from_secs(8);
 const KEYS_PER_REQUEST: usize = 100;
 /// At a load of one.
 pub(crate) const CLIENTS: u32 = 330;
-const WARM_UP_ROUND: Duration = Duration::from_secs(3);
+pub(crate) const WARM_UP_ROUND: Duration = Duration::from_secs(3);
 
 /// Clients that ask for data keys, shared evenly between a side's servers.
 #[derive(Clone, Copy)]
