@@ -30,14 +30,14 @@ fn main() {
         std::env::var("KMS_BENCH_PARTS").unwrap_or_else(|_| "load,peers,writes,clients,table".to_owned());
     for part in parts.split(',') {
         progress(part);
-        let summary = watch::readiness_during(&cluster, &pod, || match part {
-            "load" => load::compare(&lab, &pod),
+        let watched = |work: &dyn Fn()| watch::print_readiness_during(&cluster, &pod, work);
+        match part {
+            "load" => watched(&|| load::compare(&lab, &pod)),
             "peers" => peers::compare(&lab),
             "writes" => large_writes::compare(&lab),
-            "clients" => stalled_clients::measure(&pod),
-            "table" => large_table::measure(&cluster, &pod),
+            "clients" => watched(&|| stalled_clients::measure(&pod)),
+            "table" => watched(&|| large_table::measure(&cluster, &pod)),
             _ => panic!("KMS_BENCH_PARTS takes load, peers, writes, clients and table"),
-        });
-        println!("{summary}\n");
+        }
     }
 }

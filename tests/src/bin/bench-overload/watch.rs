@@ -17,7 +17,7 @@ use kms_lab::{
 /// Five times as often as the kubelet asks.
 const PROBE_INTERVAL: Duration = Duration::from_millis(200);
 
-pub(crate) fn readiness_during(cluster: &Cluster, pod: &Pod, work: impl FnOnce()) -> String {
+pub(crate) fn print_readiness_during(cluster: &Cluster, pod: &Pod, work: impl FnOnce()) {
     let (is_done, url) = (AtomicBool::new(false), format!("http://{}:{FRONT_ADMIN_PORT}/readyz", pod.ip));
     let probes = thread::scope(|scope| {
         let probing = scope.spawn(|| {
@@ -33,7 +33,7 @@ pub(crate) fn readiness_during(cluster: &Cluster, pod: &Pod, work: impl FnOnce()
         drop(stop_probing);
         probing.join().expect("it finishes")
     });
-    format!(
+    println!(
         "Unready in {} and silent in {} of {} probes; {} restarts and {} evictions; the front's memory peaked at {:.0} MB",
         probes.iter().filter(|&&status| status == 503).count(),
         probes.iter().filter(|&&status| status == 0).count(),
@@ -41,5 +41,5 @@ pub(crate) fn readiness_during(cluster: &Cluster, pod: &Pod, work: impl FnOnce()
         [JVM, FRONT, SIDECAR].map(|container| pod.restarts(container)).iter().sum::<u64>(),
         cluster.evictions(),
         peak_resident_bytes(pod.pid(FRONT)) / 1e6,
-    )
+    );
 }
