@@ -74,8 +74,8 @@ impl<'a> Side<'a> {
     }
 
     pub(crate) fn ours(pods: &'a [Pod]) -> Self {
-        let pids = |container| pods.iter().map(|pod| pod.pid(container)).collect();
-        Self::warm(pods.iter().map(|pod| &pod.kms).collect(), pids(JVM), pids(FRONT))
+        let processes = |container| pods.iter().map(|pod| pod.pid(container)).collect();
+        Self::warm(pods.iter().map(|pod| &pod.kms).collect(), processes(JVM), processes(FRONT))
     }
 
     fn warm(servers: Vec<&'a Kms>, jvms: Vec<u32>, fronts: Vec<u32>) -> Self {
