@@ -9,6 +9,8 @@ spec:
     - name: kms
       image: "@IMAGE@"
       env: [{name: JAVA_OPTS, value: -Xmx600m}]
+      # Without a request, a busy node gives it no CPU at all. This is what one of our pods in the soak asks for.
+      resources: {requests: {cpu: 200m}}
       securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
       volumeMounts:
         - {name: conf, mountPath: /etc/kms/conf}

@@ -15,6 +15,8 @@ env:
   - {name: HADOOP_LOG_DIR, value: /tmp}
   - {name: HADOOP_OPTS, value: -Xmx256m -Dzookeeper.admin.enableServer=false}
   - {name: HADOOP_USER_NAME, value: hdfs}
+# Without a request, a container gets no CPU while the KMS keeps a small node busy.
+resources: {requests: {cpu: 100m}}
 volumeMounts:
   - {name: conf, mountPath: /etc/trial}
   - {name: data, mountPath: /data}

@@ -25,6 +25,7 @@ spec:
               exec postgres -h '*' -k /data
           env:
             - {name: PGDATA, value: /data/postgres}
+          resources: {requests: {cpu: 100m}}
           readinessProbe: {tcpSocket: {port: 5432}, periodSeconds: 2}
           volumeMounts:
             - {name: login, mountPath: /etc/trial}

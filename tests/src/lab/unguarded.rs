@@ -109,11 +109,7 @@ impl Lab {
             |(name, value)| json!({"name": format!("net.ipv4.tcp_keepalive_{name}"), "value": value});
         spec["securityContext"]["sysctls"] =
             json!([("time", "30"), ("intvl", "5"), ("probes", "3")].map(sysctl));
-        // What one of our pods in the soak asks for, so that a busy node treats both alike. A lone server only
-        // audits, and two cores have no room left for its request.
-        if replicas > 1 {
-            spec["containers"][0]["resources"] = json!({"requests": {"cpu": "200m", "memory": "768Mi"}});
-        }
+        spec["containers"][0]["resources"]["requests"]["memory"] = "768Mi".into();
         let labels = json!({"app.kubernetes.io/instance": name});
         kubectl::apply(&json!({
             "apiVersion": "v1", "kind": "Service", "metadata": {"name": name},

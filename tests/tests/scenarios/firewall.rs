@@ -65,6 +65,7 @@ fn idle_flows_outlive_the_firewalls_timeout(lab: &Lab) {
         assert_eq!(pod.sidecar().drops, []);
     }
     hadoop.after_decrypts(100).assert_none_failed();
+    drop(hadoop);
     cluster.audit();
 }
 
@@ -82,6 +83,7 @@ fn after_the_firewall_loses_its_state_a_create_succeeds_and_no_decrypt_fails(lab
     lab.firewall.forget_everything();
     let (created, took) = timed(|| writer.kms.create("new"));
     let stats = hadoop.after_decrypts(100);
+    drop(hadoop);
     eprintln!("the create took {took:.1?}; {stats:?}");
     assert_eq!(created.unwrap(), "new@0");
     stats.assert_none_failed();

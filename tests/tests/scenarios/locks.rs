@@ -59,6 +59,7 @@ fn a_jvm_frozen_in_mid_write_fires_the_alert_and_alone_is_replaced(lab: &Lab) {
     wait::until("it is gone", || !faulty.exists());
     cluster.wait_ready();
     let figures = hadoop.after_decrypts(100);
+    drop(hadoop);
     eprintln!("{figures:?}");
     figures.assert_none_failed();
     assert!(
@@ -174,6 +175,7 @@ fn a_dependency_that_is_down_or_slow_for_all_restarts_nothing(lab: &Lab) {
     prometheus.wait_alert("KmsZooKeeperUnavailable", "shared");
     prometheus.wait_alert("KmsPostgresUnavailable", "shared");
     hadoop.after_decrypts(100).assert_none_failed();
+    drop(hadoop);
 
     // A pod that is wedged as well could not start again.
     lab.firewall.close_port(tripwire::PORT);
