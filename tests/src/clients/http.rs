@@ -35,8 +35,12 @@ pub(super) fn send(agent: &Agent, request: Request<String>) -> Result<String, Fa
 }
 
 pub fn http_get(url: &str) -> Result<String, Failure> {
+    http_get_within(url, Duration::from_secs(3))
+}
+
+pub(crate) fn http_get_within(url: &str, deadline: Duration) -> Result<String, Failure> {
     let request = Request::get(url)
         .body(String::new())
         .map_err(|error| Failure { status: 0, body: error.to_string() })?;
-    send(&agent(Duration::from_secs(3)), request)
+    send(&agent(deadline), request)
 }

@@ -47,6 +47,8 @@ pub fn command(program: impl AsRef<std::ffi::OsStr>, arguments: &[&str]) -> Comm
     command
         .env("HOME", sandbox::path("home"))
         .env("KUBECONFIG", sandbox::path("kubeconfig"))
+        // Kubernetes' programs then collect garbage a third as often, which leaves more of the cores to the pods.
+        .env("GOGC", "300")
         .env("LC_ALL", "C.UTF-8");
     command
 }

@@ -1,5 +1,6 @@
 //! The node, and what runs on it.
 
+pub(crate) mod api;
 mod archive;
 pub mod images;
 pub mod kubectl;

@@ -11,7 +11,7 @@ use crate::{
         shell::{Run as _, command, line, repository, tool, write},
     },
     kubernetes::{
-        images,
+        api, images,
         kubectl::kubectl,
         kubelet::{self, Timers},
     },
@@ -82,6 +82,7 @@ pub fn start() {
         import(&archive.path());
     }
     wait::until_ok("the API server is ready", || kubectl(&["get", "--raw=/readyz"]).attempt(""));
+    api::start_proxy();
 
     let no_election = format!("{kubeconfig} --leader-elect=false --secure-port=0");
     kubelet::run_with(Timers::QuickSync);

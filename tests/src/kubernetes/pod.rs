@@ -16,7 +16,7 @@ use crate::{
         shell::Run as _,
     },
     json::text,
-    kubernetes::kubectl::{self, kubectl},
+    kubernetes::{api, kubectl::kubectl},
     wait,
 };
 
@@ -129,11 +129,11 @@ impl Pod {
     }
 
     pub fn exists(&self) -> bool {
-        !kubectl::get(&["pod", &self.name]).is_null()
+        !api::pod(&self.name).is_null()
     }
 
     fn container(&self, name: &str) -> Value {
-        let status = kubectl::get(&["pod", &self.name])["status"].take();
+        let status = api::pod(&self.name)["status"].take();
         container_statuses(&status).find(|container| container["name"] == name).cloned().unwrap_or_default()
     }
 

@@ -12,7 +12,7 @@ use crate::{
     },
     json::{text, yaml},
     kubernetes::{
-        OPERATOR_NAMESPACE,
+        OPERATOR_NAMESPACE, api,
         kubectl::{self, kubectl},
         logs, operator,
         pod::Pod,
@@ -89,7 +89,7 @@ impl Cluster<'_> {
     }
 
     pub fn resource(&self) -> Value {
-        kubectl::get(&["kms", &self.name])
+        api::cluster(&self.name)
     }
 
     /// `Null` if it is absent, or describes an earlier spec.
@@ -147,7 +147,7 @@ impl Cluster<'_> {
 
     /// Not those that are stopping.
     pub fn pods(&self) -> Vec<Pod> {
-        let mut pods = kubectl::list(&["pods", "-l", &self.selector()]);
+        let mut pods = api::pods(&self.selector());
         pods.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
         pods.iter().map(|pod| Pod::new(pod, &self.ledger)).collect()
     }
@@ -179,10 +179,7 @@ impl Cluster<'_> {
     pub fn events(&self, reason: &str) -> Vec<String> {
         let fields =
             format!("involvedObject.name={},involvedObject.kind=KmsCluster,reason={reason}", self.name);
-        kubectl::list(&["events", "--field-selector", &fields])
-            .iter()
-            .map(|event| text(&event["message"]))
-            .collect()
+        api::events(&fields).iter().map(|event| text(&event["message"])).collect()
     }
 
     /// How many evictions the API server has granted the operator.

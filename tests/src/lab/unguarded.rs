@@ -10,6 +10,7 @@ use crate::{
     host::shell::{Run as _, command, write},
     json::{text, yaml},
     kubernetes::{
+        api,
         kubectl::{self, kubectl},
         pod::{JVM, Pod, process_of},
     },
@@ -56,7 +57,7 @@ impl Lab {
     /// On a new database, with the JVM options and resources that `pod` has, to be measured against it.
     pub fn unguarded_like(&self, pod: &Pod, name: &str) -> Unguarded {
         self.stock_database(name);
-        let containers = kubectl::get(&["pod", &pod.name])["spec"]["initContainers"].take();
+        let containers = api::pod(&pod.name)["spec"]["initContainers"].take();
         let named = |list: &Value, name: &str| {
             list.as_array().into_iter().flatten().find(|item| item["name"] == name).cloned().expect(name)
         };
@@ -72,7 +73,7 @@ impl Lab {
     pub fn unguarded_exit_code(&self, name: &str, database: &str) -> i64 {
         kubectl::apply(&configured_pod(&self.image, name, postgres::PORT, database, &[]));
         let code = wait::until_ok("the stock JVM has exited", || {
-            let jvm = kubectl::get(&["pod", name])["status"]["containerStatuses"][0].take();
+            let jvm = api::pod(name)["status"]["containerStatuses"][0].take();
             jvm["lastState"]["terminated"]["exitCode"].as_i64().ok_or(jvm)
         });
         kubectl(&["delete", "pod,secret", name, "--force"]).output_text();
@@ -134,7 +135,7 @@ impl Lab {
 fn start(name: &str, pod: &Value, ledger: &Arc<Ledger>) -> Unguarded {
     kubectl::apply(pod);
     let ip = wait::until_ok("the pod has an address", || {
-        let status = kubectl::get(&["pod", name])["status"].take();
+        let status = api::pod(name)["status"].take();
         Some(text(&status["podIP"])).filter(|ip| !ip.is_empty()).ok_or(status)
     });
     let server = Unguarded { name: name.to_owned(), kms: Kms::new(format!("{ip}:9600"), ledger), ip };
@@ -170,7 +171,7 @@ fn configured_pod(image: &str, name: &str, port: u16, database: &str, settings: 
 
 impl Unguarded {
     pub fn pid(&self) -> u32 {
-        process_of(&kubectl::get(&["pod", &self.name])["status"]["containerStatuses"][0]).expect("it runs")
+        process_of(&api::pod(&self.name)["status"]["containerStatuses"][0]).expect("it runs")
     }
 }
 
