@@ -73,8 +73,8 @@ impl Lab {
     pub fn unguarded_exit_code(&self, name: &str, database: &str) -> i64 {
         kubectl::apply(&configured_pod(&self.image, name, postgres::PORT, database, &[]));
         let code = wait::until_ok("the stock JVM has exited", || {
-            let jvm = api::pod(name)["status"]["containerStatuses"][0].take();
-            jvm["lastState"]["terminated"]["exitCode"].as_i64().ok_or(jvm)
+            let status = api::pod(name)["status"].take();
+            status["containerStatuses"][0]["lastState"]["terminated"]["exitCode"].as_i64().ok_or(status)
         });
         kubectl(&["delete", "pod,secret", name, "--force"]).output_text();
         code
