@@ -121,7 +121,7 @@ fn a_lost_node_costs_no_key_and_its_pod_is_named_until_it_is_known_to_be_gone(la
     wait::until("the node has stopped its old pods", || !lost.exists() && !lost_hadoop.exists());
     let [lost, lost_hadoop] = [&cluster, &hadoop].map(on_second_node);
     drop(cordon);
-    assert!(cluster.condition("PodStuck").is_null());
+    wait::until("no pod is called stuck", || cluster.condition("PodStuck").is_null());
     hadoop.kms().assert_decrypts(&in_keystore);
     wait::until_ok("the name is free", || survivor.kms.create("reused"));
 

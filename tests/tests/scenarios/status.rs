@@ -161,7 +161,9 @@ fn a_pod_that_the_operator_cannot_reach_is_not_called_ready(lab: &Lab) {
     let message = cluster.wait_condition("Ready", "PodsUnobserved");
     assert!(message.contains(&pod.name) && message.contains("NetworkPolicy"), "{message}");
     wait::until("an Event says so", || cluster.events("PodsUnobserved").len() == 1);
-    assert!(operator.get("metrics").contains(r#"status="True",type="PodsUnobserved"} 1"#));
+    wait::until("a metric says so", || {
+        operator.get("metrics").contains(r#"status="True",type="PodsUnobserved"} 1"#)
+    });
     in_pod("delete table ip deny");
     cluster.wait_ready();
 

@@ -5,7 +5,6 @@ use std::{fs, sync::Arc};
 use kms_lab::{
     Lab,
     host::shell::{Run as _, repository, write},
-    json::text,
     kubernetes::{kubectl, pod::JVM},
     lab::cluster::LATER_RANGER,
     servers::{postgres, ranger::MASTER_PASSWORD},
@@ -60,7 +59,9 @@ fn a_wrong_database_or_password_holds_the_rollout(lab: &Lab) {
     cluster.edit(&format!("masterKeyFingerprint: '{accepted}'"));
     cluster.wait_ready();
     cluster.pods()[0].kms.assert_decrypts(&strangers_key);
-    assert_eq!(text(&cluster.resource()["status"]["masterKeyFingerprint"]), accepted);
+    wait::until("the accepted key is pinned", || {
+        cluster.resource()["status"]["masterKeyFingerprint"] == accepted
+    });
 }
 
 fn the_guard_is_added_to_damaged_tables_and_lifted(lab: &Lab) {
