@@ -79,12 +79,15 @@ fn after_the_firewall_loses_its_state_a_create_succeeds_and_no_decrypt_fails(lab
     at_once(&(0..16).collect::<Vec<_>>(), |number| {
         writer.kms.generate(&format!("absent{number}")).unwrap_err()
     });
+    // Those loads of the table delay decrypts too, and are not the fault.
+    let before = hadoop.after_decrypts(100);
+    before.assert_none_failed();
 
     lab.firewall.forget_everything();
     let (created, took) = timed(|| writer.kms.create("new"));
     let stats = hadoop.after_decrypts(100);
     drop(hadoop);
-    eprintln!("the create took {took:.1?}; {stats:?}");
+    eprintln!("the create took {took:.1?}; {stats:?}; before the fault {before:?}");
     assert_eq!(created.unwrap(), "new@0");
     stats.assert_none_failed();
     // The create waited for the verdict on the dead flows, and no decrypt waited with it.
