@@ -71,6 +71,12 @@ impl Postgres {
         as_owner(&format!("pg_ctl stop -m immediate -D {}", path("postgres/data").display())).output_text();
     }
 
+    /// Crashes, and starts again when the result is dropped.
+    pub fn begin_outage(&self) -> impl Drop {
+        self.crash();
+        scopeguard::guard(self, Self::start_again)
+    }
+
     /// Returns once it answers.
     pub fn start_again(&self) {
         let home = path("postgres").display().to_string();

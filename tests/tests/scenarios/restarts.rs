@@ -207,14 +207,13 @@ fn a_jvm_in_doubt_follows_new_keys_until_the_others_can_stand_in(lab: &Lab) {
 fn containers_that_start_during_an_outage_wait_for_the_database(lab: &Lab) {
     let cluster = lab.cluster("waiting", &["replicas: 1"]);
     let (data_key, [pod]) = (cluster.kms().seed("zone"), cluster.replicas());
-    lab.postgres.crash();
-    let restart = scopeguard::guard((), |()| lab.postgres.start_again());
+    let outage = lab.postgres.begin_outage();
     pod.kill(JVM);
     cluster.edit("replicas: 2");
     wait::until("the next JVM has begun", || pod.restarts(JVM) == 1);
     let stock = lab.unguarded_exit_code("waiting-stock", "waiting");
     let message = cluster.wait_condition("Ready", "DatabaseRefused");
-    drop(restart);
+    drop(outage);
     assert_eq!(stock, 1, "a stock JVM that starts meanwhile exits");
     assert!(message.contains("PostgreSQL at db.example.com:5432: connect"), "{message}");
 

@@ -72,12 +72,11 @@ fn a_new_pod_is_not_ready_until_it_has_both_stores_at_once(lab: &Lab) {
     let cause = || cluster.pods().pop().filter(Pod::front_answers).and_then(|pod| pod.front().not_ready);
     wait::until("it lacks only ZooKeeper", || cause().is_some_and(|cause| cause.contains("no token key")));
     let [pod] = cluster.replicas();
-    lab.postgres.crash();
-    let restart = scopeguard::guard((), |()| lab.postgres.start_again());
+    let outage = lab.postgres.begin_outage();
     wait::until("it has noticed", || pod.front().keys.unwrap().unreachable.is_some());
     lab.zookeeper.thaw();
     wait::until("it has ZooKeeper", || !cause().is_some_and(|cause| cause.contains("no token key")));
     assert!(cause().expect("it is not ready").contains("PostgreSQL"));
-    drop(restart);
+    drop(outage);
     cluster.wait_ready();
 }
