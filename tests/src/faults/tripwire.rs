@@ -19,6 +19,8 @@ use parking_lot::{Condvar, Mutex};
 use crate::{host::network, servers::postgres, wait};
 
 pub const PORT: u16 = 6543;
+/// Words of the statement with which a front takes the write lease.
+const TAKE_LEASE: &str = "WHERE replica IS NULL OR token = $1";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -79,6 +81,7 @@ impl Tripwire {
     }
 
     /// A write begins by loading the table, which is statement 0. A `BEGIN` counts with what follows it.
+    /// Until it trips, no other front gets the lease, so a write that a slow moment sends to a peer comes back.
     pub fn arm(&self, host: &str, statement: u32, fault: Fault) {
         self.arm_kind(host, "", statement, fault);
     }
@@ -126,6 +129,9 @@ impl Tripwire {
 
     fn fault_for_front(&self, host: &str, sql: &str) -> Option<Fault> {
         let mut state = self.0.0.lock();
+        if sql.contains(TAKE_LEASE) && state.armed.as_ref().is_some_and(|armed| armed.host != host) {
+            return Some(Fault::Refuse);
+        }
         let outage =
             state.outage.as_mut().filter(|outage| outage.host == host && sql.contains(outage.words))?;
         outage.has_begun = true;
@@ -139,7 +145,7 @@ impl Tripwire {
             let counts =
                 sql.starts_with(armed.kind) && (armed.seen > 0 || !is_load) && !sql.starts_with("SET");
             armed.seen += u32::from(armed.host == host && counts);
-            armed.host == host && armed.seen == armed.statement
+            armed.host == host && armed.seen >= armed.statement
         });
         state.tripped |= due.is_some();
         let fault = due.map(|armed| armed.fault);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kms_common::{
-    config::{FRONT_ADMIN_PORT, FRONT_PORT, SIDECAR_ADMIN_PORT},
+    config::{FRONT_ADMIN_PORT, FRONT_PORT, PEER_PORT, SIDECAR_ADMIN_PORT},
     report::Report,
 };
 use nix::sys::signal::Signal;
@@ -13,7 +13,7 @@ use crate::{
     clients::{http::http_get, kms::Kms, ledger::Ledger},
     host::{
         process::{self, signal},
-        shell::Run as _,
+        shell::{Run as _, command},
     },
     json::text,
     kubernetes::{api, kubectl::kubectl},
@@ -107,6 +107,26 @@ impl Pod {
             let outcome = requests(&self.kms);
             if self.hand_offs() == before { Ok(outcome) } else { Err("a peer served it") }
         })
+    }
+
+    /// For requests that no other JVM may ever see. Any slow read can go to a peer as well.
+    #[track_caller]
+    pub fn without_peers<T>(&self, requests: impl FnOnce(&Kms) -> T) -> T {
+        let rule = format!("tcp dport {PEER_PORT} reject with tcp reset");
+        self.nft(&format!(
+            "table ip alone {{ chain out {{ type filter hook output priority 0; {rule}; }}; }}"
+        ));
+        wait::until("it has lost its peers", || self.metric("kms_front_peers") < 1.0);
+        let outcome = requests(&self.kms);
+        self.nft("delete table ip alone");
+        outcome
+    }
+
+    /// Changes the packet filter of the pod's own network namespace.
+    #[track_caller]
+    pub fn nft(&self, statement: &str) {
+        command("nsenter", &["--net", &format!("--target={}", self.pid(FRONT)), "nft", statement])
+            .output_text();
     }
 
     /// Ready, in step with the database, and with no restart to come.

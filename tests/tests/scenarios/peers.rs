@@ -104,7 +104,7 @@ fn no_replica_can_serve(pod: &Pod, other: &Pod, data_key: &DataKey) {
 /// Only the replica that missed the delete has a JVM that runs.
 fn a_staler_peer_revives_nothing(lab: &Lab, pod: &Pod, stale: &Pod) {
     pod.kms.create("deleted").unwrap();
-    let data_key = stale.by_itself(|kms| kms.generate("deleted")).unwrap();
+    let data_key = stale.without_peers(|kms| kms.generate("deleted")).unwrap();
     for port in [postgres::PORT, zookeeper::PORT] {
         lab.firewall.drop_packets(&format!("ip saddr {} tcp dport {port}", stale.ip));
     }

@@ -2,16 +2,12 @@
 
 use kms_lab::{
     Lab,
-    host::{
-        network::NODE,
-        progress,
-        shell::{Run as _, command},
-    },
+    host::{network::NODE, progress, shell::Run as _},
     json::{text, yaml},
     kubernetes::{
         kubectl::{self, kubectl},
         operator::Operator,
-        pod::{FRONT, JVM},
+        pod::JVM,
     },
     lab::cluster::{Cluster, LATER_RANGER},
     servers::{pki::Certificate, postgres, ranger_admin::RangerAdmin},
@@ -151,10 +147,7 @@ fn each_mistake_is_named_with_its_fix_and_keeps_one_reason(lab: &Lab) {
 fn a_pod_that_the_operator_cannot_reach_is_not_called_ready(lab: &Lab) {
     let cluster = lab.cluster("unseen", &[LATER_RANGER, "replicas: 1"]);
     let ([pod], [operator]) = (cluster.replicas(), Operator::pods());
-    let in_pod = |rules: &str| {
-        command("nsenter", &["--net", &format!("--target={}", pod.pid(FRONT)), "nft", rules]).output_text()
-    };
-    in_pod(&format!(
+    pod.nft(&format!(
         "table ip deny {{ chain in {{ type filter hook input priority 0; ip saddr {} drop; }}; }}",
         operator.ip
     ));
@@ -164,7 +157,7 @@ fn a_pod_that_the_operator_cannot_reach_is_not_called_ready(lab: &Lab) {
     wait::until("a metric says so", || {
         operator.get("metrics").contains(r#"status="True",type="PodsUnobserved"} 1"#)
     });
-    in_pod("delete table ip deny");
+    pod.nft("delete table ip deny");
     cluster.wait_ready();
 
     lab.firewall.cut_off(&pod.ip);

@@ -103,8 +103,9 @@ fn follow(lab: &Lab, cluster: &Cluster, image: &str) {
     writer.kms.seed("bystander");
     writer.kms.seed(KEY);
     for pod in [&writer, &follower] {
-        pod.kms.generate(UPPER_CASE_KEY).unwrap();
-        pod.kms.generate(KEY).unwrap();
+        for cached in [UPPER_CASE_KEY, KEY] {
+            pod.by_itself(|kms| kms.generate(cached)).unwrap();
+        }
     }
 
     writer.kms.roll(KEY).unwrap();
@@ -129,7 +130,8 @@ fn follow(lab: &Lab, cluster: &Cluster, image: &str) {
         writer.kms.generate(KEY).is_err_and(|refusal| !refusal.is_retryable())
     });
     wait::until("the staleness shows", || follower.metric("kms_keys_stale_seconds") > 2.0);
-    // Its own JVM still has the key.
+    // Its own JVM still has the key, and serves it until the front has heard that its peer is fit again.
+    wait::until("the peer refuses for it", || follower.kms.generate(KEY).is_err());
     assert!(!follower.through_peer(|kms| kms.generate(KEY)).unwrap_err().is_retryable());
     let refusal = writer.kms.create(KEY).unwrap_err();
     assert!(refusal.is_retryable() && refusal.body.contains(&follower.name), "{refusal:?}");

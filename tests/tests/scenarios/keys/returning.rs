@@ -45,9 +45,11 @@ fn it_also_knows_where_the_kms_can_be_refreshed(lab: &Lab) {
 fn misses_a_delete(lab: &Lab, cluster: &Cluster, pod: &Pod, other: &Pod) {
     let can_invalidate = pod.front().keys.unwrap().can_invalidate;
     // The other replica never serves these, so it can drop them with no restart.
-    let [early, late] = ["early", "late"].map(|key| {
-        other.kms.create(key).unwrap();
-        pod.kms.generate(key).unwrap()
+    let [early, late] = pod.without_peers(|kms| {
+        ["early", "late"].map(|key| {
+            other.kms.create(key).unwrap();
+            kms.generate(key).unwrap()
+        })
     });
     let jvm = pod.pid(JVM);
 
@@ -119,7 +121,7 @@ fn dies_in_a_write_that_ends_whole(lab: &Lab, cluster: &Cluster, writer: &Pod, o
     assert_eq!(cluster.rows("whole"), ["whole", "whole@0"]);
     assert_left_alone(writer, 0);
     other.kms.assert_decrypts(&writer.kms.generate("whole").unwrap());
-    writer.kms.roll("whole").unwrap();
+    writer.by_itself(|kms| kms.roll("whole")).unwrap();
 }
 
 /// The JVM goes on at the moment when the lease is free, which is when a permit that outlived it would tell.
