@@ -93,7 +93,9 @@ fn after_the_firewall_loses_its_state_a_create_succeeds_and_no_decrypt_fails(lab
     // The create waited for the verdict on the dead flows, and no decrypt waited with it.
     assert!(stats.stall < took.max(Duration::from_secs(2)), "{stats:?}");
 
-    assert!(writer.sidecar().drops.iter().any(|flow| flow.evidence.contains("fresh connections succeed")));
+    wait::until("the sidecar has its evidence", || {
+        writer.sidecar().drops.iter().any(|flow| flow.evidence.contains("fresh connections succeed"))
+    });
     prometheus.wait_alert("KmsFlowDropped", "failover");
     wait::until("an Event names the cause", || {
         cluster.events("FlowDropped").iter().any(|event| event.contains("example.com"))

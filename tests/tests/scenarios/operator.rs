@@ -170,13 +170,15 @@ fn an_unreadable_resource_says_so_and_stops_no_other(lab: &Lab) {
     });
     assert!(field(".status.conditions[?(@.type=='Stalled')].message").contains("spec.podTemplate"));
     assert_eq!(field(".status.clientUri"), uri, "the rest of status stays");
-    assert_eq!(bad.events("Unreadable").len(), 1);
+    wait::until("one Event says so", || bad.events("Unreadable").len() == 1);
 
     // A new operator meets it in its first list.
     in_operator_namespace(&["delete", "pods", "--all"]);
     let [operator] = Operator::pods();
     assert_reconciled(&good);
-    assert!(operator.get("metrics").contains(r#"reason="Unreadable",status="True",type="Stalled"} 1"#));
+    wait::until("its metrics say so", || {
+        operator.get("metrics").contains(r#"reason="Unreadable",status="True",type="Stalled"} 1"#)
+    });
     bad.edit("podTemplate: null");
     bad.wait_condition("Ready", "Serving");
 }
