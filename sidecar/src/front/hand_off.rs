@@ -28,7 +28,7 @@ use crate::{
     tokens::Token,
 };
 
-/// Between two rounds of a held request, and two looks at an empty budget for duplicates.
+/// Before a replica that failed a request is asked again, and between looks at an empty budget for duplicates.
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 /// A peer that is stopping finishes its writes, though it no longer gives its state.
 const WRITE_GRACE: Duration = Duration::from_secs(15);
@@ -65,11 +65,11 @@ impl Front {
         refusal: &mut Option<Reply>,
     ) -> Option<Reply> {
         let (mut members, mut running) = (peers.members.subscribe(), FuturesUnordered::new());
-        let mut ask_again = None;
+        let mut forgive_at = None;
         loop {
             let now = monotonic_now();
-            if ask_again.take_if(|then| now >= *then).is_some() {
-                search.start_over(login.has_unspent_ticket(request));
+            if forgive_at.take_if(|then| now >= *then).is_some() {
+                search.forgive(login.has_unspent_ticket(request));
             }
             let mut look_again = None;
             let next = search.next(&members.borrow_and_update().states, now);
@@ -86,7 +86,7 @@ impl Front {
                 None => {}
             }
             let worth_a_look = async {
-                match look_again.or(search.slow_at(now)).or(ask_again) {
+                match look_again.or(search.slow_at(now)).or(forgive_at) {
                     Some(then) => sleep(then.saturating_sub(now)).await,
                     None => drop(members.changed().await),
                 }
@@ -96,10 +96,6 @@ impl Front {
                 Some(ended) = running.next() => ended,
                 () = worth_a_look => continue,
             };
-            // The first attempt may never end, so one bad moment of a peer must not rule that peer out.
-            if attempt.is_duplicate {
-                ask_again = Some(monotonic_now() + RETRY_PAUSE);
-            }
             match outcome {
                 Outcome::Final(reply) => return Some(reply),
                 Outcome::Lost => {
@@ -117,6 +113,7 @@ impl Front {
                     }
                 }
             }
+            forgive_at = Some(monotonic_now() + RETRY_PAUSE);
         }
     }
 

@@ -25,6 +25,7 @@ crate::tests![
     a_replica_whose_jvm_hangs_serves_through_a_peer_as_its_real_client,
     a_cut_off_replica_serves_new_tokens_and_no_staler_one_revives_a_cancelled_token,
     a_read_outlives_its_peer_and_a_write_is_never_made_twice,
+    a_read_that_a_peer_failed_is_not_left_with_a_jvm_that_hangs,
     a_request_waits_while_no_replica_can_serve_unless_its_token_is_bad,
     the_peer_port_gives_nothing_to_a_caller_without_the_secret,
     a_spent_ticket_goes_to_a_peer_as_its_cookie,
@@ -184,6 +185,23 @@ fn a_read_outlives_its_peer_and_a_write_is_never_made_twice() {
     let versions = || a.client.send("GET key/once/_metadata?user.name=alice").expect(200)["versions"].take();
     wait::until("the lost roll has been made", || versions() == 2);
     wait::throughout(1, "it was made once", || versions() == 2);
+}
+
+fn a_read_that_a_peer_failed_is_not_left_with_a_jvm_that_hangs() {
+    let [a, b] = replicas();
+    let is_served_before_the_jvm_counts_as_stuck = || {
+        a.jvm.release();
+        wait::until("it is ready", || a.front.is_ready());
+        let before = a.handed_on("jvm_slow");
+        a.jvm.hold(EVERYTHING);
+        // After this the front asks its peer first, and its own JVM next.
+        a.client.send(ALICE_READS).expect(200);
+        b.jvm.lose_reply_to("GET /kms/v1/key/zone");
+        a.client.send(ALICE_READS).expect(200);
+        b.jvm.has_lost_it() && a.handed_on("jvm_slow") == before + 2
+    };
+    // On a busy machine, those few seconds may be over before curl has run twice.
+    assert!((0..3).any(|_| is_served_before_the_jvm_counts_as_stuck()));
 }
 
 fn a_request_waits_while_no_replica_can_serve_unless_its_token_is_bad() {

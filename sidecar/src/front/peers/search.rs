@@ -1,6 +1,9 @@
 //! One request's search for a replica that will serve it. Pure.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::state::{Fitness, State, Work};
 
@@ -36,16 +39,28 @@ enum Progress {
     SawTicket,
 }
 
+impl Progress {
+    fn may_be_repeated(self, has_ticket: bool) -> bool {
+        match self {
+            Self::Running { .. } => false,
+            Self::Declined(_) | Self::Failed => true,
+            Self::SawTicket => !has_ticket,
+        }
+    }
+}
+
 pub(in crate::front) struct Search {
     work: Work,
     /// Spreads requests over peers that are equally fit.
     spread: u64,
     asked: BTreeMap<Replica, Progress>,
+    /// Those that have had another chance in this round.
+    forgiven: BTreeSet<Replica>,
 }
 
 impl Search {
     pub fn new(work: Work, spread: u64) -> Self {
-        Self { work, spread, asked: BTreeMap::new() }
+        Self { work, spread, asked: BTreeMap::new(), forgiven: BTreeSet::new() }
     }
 
     /// Whom to ask now, if anyone. This replica wins a tie, and is asked last even if it is unable, since
@@ -101,11 +116,22 @@ impl Search {
         self.asked.insert(replica, if saw_ticket { Progress::SawTicket } else { Progress::Failed });
     }
 
-    /// Lets every replica that has answered be asked again, except with a ticket that it has seen.
+    /// Lets a read ask again those that have answered, since the attempt that still runs may never end. Second
+    /// chances alone earn no more of them, or two replicas that fail slowly would keep a round going for ever.
+    pub fn forgive(&mut self, has_ticket: bool) {
+        let is_first_try = |(replica, progress): (&Replica, &Progress)| {
+            matches!(progress, Progress::Running { .. }) && !self.forgiven.contains(replica)
+        };
+        if self.work.is_read() && self.asked.iter().any(is_first_try) {
+            let answered = self.asked.extract_if(.., |_, progress| progress.may_be_repeated(has_ticket));
+            self.forgiven.extend(answered.map(|(replica, _)| replica));
+        }
+    }
+
+    /// Begins another round, once no attempt is left.
     pub fn start_over(&mut self, has_ticket: bool) {
-        self.asked.retain(|_, progress| {
-            matches!(progress, Progress::Running { .. }) || has_ticket && *progress == Progress::SawTicket
-        });
+        self.asked.retain(|_, progress| !progress.may_be_repeated(has_ticket));
+        self.forgiven.clear();
     }
 
     /// When the latest attempt will count as slow, unless it does already.
@@ -197,10 +223,38 @@ mod tests {
         search.began(Replica::Here, Duration::ZERO);
         search.failed(A, false);
         assert_eq!(next(&search, states, SLOW_AFTER), None);
-        search.start_over(false);
+        search.forgive(false);
         assert_eq!(next(&search, states, SLOW_AFTER), Some(A));
         search.failed(A, false);
         assert_eq!(next(&search, states, SLOW_AFTER), None, "the first attempt is not repeated");
+    }
+
+    #[test]
+    fn a_peer_that_was_full_for_a_moment_gets_a_second_chance_at_a_read_only() {
+        let second_chance = |work| {
+            let (mut search, states) = (Search::new(work, 0), [(Replica::Here, QUIET), (A, WELL)]);
+            search.declined(search.next(&states, Duration::ZERO).unwrap(), Fitness::Full);
+            search.began(Replica::Here, Duration::ZERO);
+            search.forgive(false);
+            search.failed(Replica::Here, false);
+            search.next(&states, SLOW_AFTER).unwrap().expected
+        };
+        assert_eq!([DECRYPT, ROLL].map(second_chance), [Fitness::Fit, Fitness::Full]);
+    }
+
+    #[test]
+    fn two_replicas_that_fail_slowly_do_not_take_turns_for_ever() {
+        let (mut search, states) = (Search::new(DECRYPT, 0), [CUT_OFF, CUT_OFF, DOWN]);
+        let (mut running, mut now, mut asked) = (Replica::Here, SLOW_AFTER, Vec::new());
+        search.began(running, Duration::ZERO);
+        while let Some(duplicate) = next(&search, states, now).filter(|_| asked.len() < 10) {
+            asked.push(duplicate);
+            search.began(duplicate, now);
+            search.failed(std::mem::replace(&mut running, duplicate), false);
+            search.forgive(false);
+            now += SLOW_AFTER;
+        }
+        assert_eq!(asked, [A, Replica::Here]);
     }
 
     #[test]
