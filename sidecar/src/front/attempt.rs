@@ -53,7 +53,8 @@ impl Front {
     }
 
     pub(super) fn state(&self, peers: &Peers) -> State {
-        let (claims_turn, holds_turn) = peers.turn();
+        let turns = peers.turns();
+        let is_reloading = turns.occupies_jvm(self.kms.activity.has_table_work(), monotonic_now());
         let keys = self.keys.as_ref().map_or(keys::Standing::SOUND, |keys| keys.standing());
         let store = |is_connected, is_current| match (is_connected, is_current) {
             (true, true) => Store::InStep,
@@ -67,14 +68,14 @@ impl Front {
                 _ if self.kms_problem().is_some() => Jvm::Unable,
                 keys::JvmStanding::Unchecked => Jvm::Unable,
                 keys::JvmStanding::InDoubt => Jvm::InDoubt,
-                keys::JvmStanding::Trusted if holds_turn && !keys.awaits_lease => Jvm::Reloading,
+                keys::JvmStanding::Trusted if is_reloading && !keys.awaits_lease => Jvm::Reloading,
                 keys::JvmStanding::Trusted if self.kms.activity.is_quiet() => Jvm::Quiet,
                 keys::JvmStanding::Trusted => Jvm::Serving,
             },
             keys: store(keys.is_connected, keys.is_current),
             tokens: tokens.map_or(Store::InStep, |tokens| store(tokens.is_connected(), tokens.is_current())),
             room: if is_full { Room::Full } else { Room::Free },
-            claims_turn,
+            claims_turn: turns.is_claimed(),
         }
     }
 

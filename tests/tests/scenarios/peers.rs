@@ -62,6 +62,7 @@ fn a_troubled_replica_fails_no_request(lab: &Lab) {
 
     cut_off_from_both_stores(lab, &pod, &other, &data_key);
     no_replica_can_serve(&pod, &other, &data_key);
+    a_write_that_waits_for_the_database_turns_no_read_away(lab, &cluster, &pod, &data_key);
     a_staler_peer_revives_nothing(lab, &pod, &other);
     cluster.audit();
 }
@@ -99,6 +100,36 @@ fn no_replica_can_serve(pod: &Pod, other: &Pod, data_key: &DataKey) {
     pod.thaw(JVM);
     pod.wait_serving();
     other.wait_serving();
+}
+
+/// With a large table, reads shun a replica that is about to write. Its JVM may be the only one that is free.
+fn a_write_that_waits_for_the_database_turns_no_read_away(
+    lab: &Lab,
+    cluster: &Cluster,
+    pod: &Pod,
+    data_key: &DataKey,
+) {
+    cluster.copy_key("unseen", 150);
+    wait::until("it has loaded the large table", || {
+        pod.front().keys.unwrap().table_seconds > 0.3 && pod.is_serving()
+    });
+    pod.by_itself(|kms| kms.roll("copy150ofunseen")).unwrap();
+    pod.by_itself(|kms| kms.assert_decrypts(data_key));
+
+    let mut session = lab.postgres.session(&cluster.name);
+    session.batch_execute("BEGIN; SELECT FROM kms_operator_turn FOR UPDATE").unwrap();
+    let shunned = || pod.metric(r#"kms_front_handoffs_total{outcome="served",reason="reloading"}"#);
+    std::thread::scope(|scope| {
+        let writing = scope.spawn(|| pod.kms.create("waiting"));
+        let waited = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' \
+                      AND now() - query_start > '0.7 s'";
+        wait::until("the write has waited", || writing.is_finished() || !cluster.sql(waited).is_empty());
+        let before = shunned();
+        pod.kms.assert_decrypts(data_key);
+        let after = shunned();
+        drop(session);
+        assert!(after <= before, "the read left a JVM that had nothing to do");
+    });
 }
 
 /// Only the replica that missed the delete has a JVM that runs.

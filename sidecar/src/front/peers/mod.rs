@@ -135,10 +135,8 @@ impl Peers {
         Status { id: self.introduction.id, state }
     }
 
-    /// Whether this replica claims a turn at its table, and whether it holds one.
-    pub(super) fn turn(&self) -> (bool, bool) {
-        let turns = self.turns.lock();
-        (turns.claims > 0, turns.holders > 0)
+    pub(super) fn turns(&self) -> Turns {
+        *self.turns.lock()
     }
 
     pub(super) fn set_own_state(&self, own: State) {

@@ -16,15 +16,29 @@ use super::{
     state::{Jvm, State},
     wire::Status,
 };
-use crate::keys::TableTurns;
+use crate::{control::monotonic_now, keys::TableTurns};
 
 const ANSWER_DEADLINE: Duration = Duration::from_millis(200);
+/// Sound work reaches the JVM within this. Work that takes longer is waiting for the database.
+const TIME_TO_BEGIN: Duration = Duration::from_millis(500);
 
-#[derive(Default)]
-pub(super) struct Turns {
-    pub claims: usize,
+#[derive(Clone, Copy, Default)]
+pub(in crate::front) struct Turns {
+    claims: usize,
     /// A write and the reload that it waits for share one turn.
-    pub holders: usize,
+    holders: usize,
+    granted_at: Duration,
+}
+
+impl Turns {
+    pub fn is_claimed(self) -> bool {
+        self.claims > 0
+    }
+
+    /// Whether the JVM is inside a turn's work, or about to be.
+    pub fn occupies_jvm(self, has_table_work: bool, now: Duration) -> bool {
+        self.holders > 0 && (has_table_work || now < self.granted_at + TIME_TO_BEGIN)
+    }
 }
 
 /// Counts as a claim, and once it is granted as a holder too.
@@ -78,7 +92,11 @@ impl Turn {
     }
 
     fn hold(mut self) -> Self {
-        self.peers.turns.lock().holders += 1;
+        {
+            let mut turns = self.peers.turns.lock();
+            turns.holders += 1;
+            turns.granted_at = monotonic_now();
+        }
         self.is_held = true;
         self.peers.update_state(Replica::Here, |state| {
             if state.jvm == Jvm::Serving {
@@ -147,6 +165,16 @@ mod tests {
         let _turn = peers.clone().take(Duration::from_secs(60)).await;
         let attempt = Search::new(DECRYPT, 0).next(&peers.members.borrow().states, Duration::ZERO);
         assert_eq!(attempt.unwrap().replica, Replica::Peer(2));
+    }
+
+    #[test]
+    fn a_turn_whose_work_is_late_leaves_the_jvm_free_until_it_begins() {
+        let turns = Turns { claims: 1, holders: 1, granted_at: Duration::from_secs(7) };
+        let late = turns.granted_at + TIME_TO_BEGIN;
+        assert!(turns.occupies_jvm(false, turns.granted_at));
+        assert!(!turns.occupies_jvm(false, late));
+        assert!(turns.occupies_jvm(true, late));
+        assert!(!Turns { holders: 0, ..turns }.occupies_jvm(true, turns.granted_at));
     }
 
     #[test]
