@@ -127,13 +127,16 @@ fn dies_in_a_write_that_ends_whole(lab: &Lab, cluster: &Cluster, writer: &Pod, o
 /// The JVM goes on at the moment when the lease is free, which is when a permit that outlived it would tell.
 fn dies_before_its_jvm_has_written(lab: &Lab, cluster: &Cluster, writer: &Pod, other: &Pod) {
     let (restarts, refused_before) = (writer.restarts(FRONT), refused_sessions(writer));
-    lab.tripwire.arm(&writer.ip, 0, Fault::Hold);
-    kill_front_in_create(lab, cluster, writer, "unwritten");
-    writer.nudge_kubelet();
-    wait_lease_free(cluster);
-    lab.tripwire.disarm();
-    wait_next_front(writer, restarts);
-    wait::until("the JVM has tried to write", || refused_sessions(writer) > refused_before);
+    // With no peer to stand in, the restart waits, and so cannot end the JVM before it has tried.
+    writer.without_peers(|_| {
+        lab.tripwire.arm(&writer.ip, 0, Fault::Hold);
+        kill_front_in_create(lab, cluster, writer, "unwritten");
+        writer.nudge_kubelet();
+        wait_lease_free(cluster);
+        lab.tripwire.disarm();
+        wait_next_front(writer, restarts);
+        wait::until("the JVM has tried to write", || refused_sessions(writer) > refused_before);
+    });
     wait_restart_needed(writer, "unwritten");
     assert_eq!(cluster.rows("unwritten"), [""; 0]);
     other.kms.seed("unwritten");
