@@ -124,7 +124,7 @@ impl Front {
         let is_refused = matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
         let token = self.access.tokens.as_ref().zip(is_refused.then(|| request.token()).flatten());
         let lacks = |key| !is_refused && self.keys.as_ref().is_some_and(|keys| !keys.has(key));
-        let absent = request.keys().enumerate().filter(|&(_, key)| lacks(key));
+        let absent = request.route.keys().enumerate().filter(|&(_, key)| lacks(key));
         Gone {
             token: token.is_some_and(|(tokens, token)| tokens.is_gone(&token)),
             keys: absent.map(|(place, _)| place).take(MAX_GONE_KEYS).collect(),

@@ -26,16 +26,6 @@ pub(super) struct ClientRequest {
 }
 
 impl ClientRequest {
-    /// The keys that it reads, as Ranger stores their names.
-    pub fn keys(&self) -> impl Iterator<Item = &str> {
-        let uses = match &self.route {
-            Route::Use(uses) => &uses[..],
-            Route::ReencryptBatch(key_use) => std::slice::from_ref(key_use),
-            _ => &[],
-        };
-        uses.iter().map(|key_use| key_use.key.as_str())
-    }
-
     pub fn deleted_key(&self) -> Option<String> {
         let Route::Delete(name) = &self.route else { return None };
         Some(KeyUse::name(name).key)

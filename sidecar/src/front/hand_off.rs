@@ -10,12 +10,13 @@ use super::{
     Front,
     attempt::Outcome,
     client_request::{ClientRequest, Login},
-    error::{Error, NotStarted, OutcomeUnknown},
+    error::{Error, OutcomeUnknown},
     peers::{
         Attempt, Ending, Peer, Peers, Replica, Search,
         state::Work,
         wire::{self, Floors, Gone, HandOff, Verdict},
     },
+    refusals::Refusals,
 };
 use crate::{
     control::monotonic_now,
@@ -30,6 +31,8 @@ use crate::{
 
 /// Before a replica that failed a request is asked again, and between looks at an empty budget for duplicates.
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+/// A shorter wait is not worth a line in the log.
+const NOTICED_AFTER: Duration = Duration::from_secs(1);
 /// A peer that is stopping finishes its writes, though it no longer gives its state.
 const WRITE_GRACE: Duration = Duration::from_secs(15);
 /// For a peer to show that a connection is alive, while another replica could take the write.
@@ -40,19 +43,30 @@ impl Front {
     pub(super) async fn serve_anywhere(self: &Arc<Self>, peers: &Peers, request: ClientRequest) -> Reply {
         let (work, arrived, login) = (self.work_of(&request), monotonic_now(), Login::default());
         let mut search = Search::new(work, fastrand::u64(..));
-        let mut refusal = None;
-        loop {
-            if let Some(reply) = self.search(peers, &mut search, &request, &login, &mut refusal).await {
-                return login.complete(reply);
+        let mut refusals = Refusals::default();
+        let reply = loop {
+            if let Some(reply) = self.search(peers, &mut search, &request, &login, &mut refusals).await {
+                break reply;
             }
             let may_wait = !matches!(work, Work::KeyWrite { .. }) && !self.has_bad_token(peers, &request);
             let Some(_held) = peers.hold(work, arrived).filter(|_| may_wait) else {
-                let refusal = refusal.unwrap_or_else(|| Error::from(NotStarted::NoReplica).into_reply());
-                return login.complete(reply::closing(refusal));
+                break reply::closing(refusals.take_reply());
             };
             sleep(RETRY_PAUSE).await;
             search.start_over(login.has_unspent_ticket(&request));
+        };
+        if !refusals.is_empty() {
+            let waited = monotonic_now().saturating_sub(arrived);
+            if waited > NOTICED_AFTER && peers.may_warn(arrived + waited) {
+                tracing::warn!(
+                    milliseconds = waited.as_millis(),
+                    status = reply.status().as_u16(),
+                    key = request.route.keys().next(),
+                    "a request waited for a replica that could serve it; {refusals}"
+                );
+            }
         }
+        login.complete(reply)
     }
 
     /// `None` once every replica that could be asked has left the request undone.
@@ -62,7 +76,7 @@ impl Front {
         search: &mut Search,
         request: &ClientRequest,
         login: &Login,
-        refusal: &mut Option<Reply>,
+        refusals: &mut Refusals,
     ) -> Option<Reply> {
         let (mut members, mut running) = (peers.members.subscribe(), FuturesUnordered::new());
         let mut forgive_at = None;
@@ -102,15 +116,16 @@ impl Front {
                     let is_key_write = request.claims.operation.is_none();
                     return Some(Error::from(OutcomeUnknown::LostOnPeer { is_key_write }).into_reply());
                 }
-                Outcome::Declined(fitness) => search.declined(attempt, fitness),
+                Outcome::Declined(fitness) => {
+                    search.declined(attempt, fitness);
+                    refusals.note_declined(peers.name_of(attempt.replica));
+                }
                 Outcome::NotStarted { reply, jvm_may_have_seen } => {
                     search.failed(attempt.replica, jvm_may_have_seen);
                     reply.as_ref().inspect(|reply| login.note(reply.headers()));
                     // A peer's cause says more than that our own JVM is down, and ours more than a peer's.
                     let is_telling = attempt.replica == Replica::Here && self.kms_problem().is_none();
-                    if refusal.is_none() || is_telling {
-                        *refusal = reply;
-                    }
+                    refusals.note(peers.name_of(attempt.replica), reply, is_telling);
                 }
             }
             forgive_at = Some(monotonic_now() + RETRY_PAUSE);
@@ -204,7 +219,7 @@ impl Front {
     fn own_floors(&self, request: &ClientRequest) -> Floors {
         let token = self.access.tokens.as_ref().zip(request.token());
         Floors {
-            keys: self.keys.as_ref().and_then(|keys| keys.removal_floor(request.keys())),
+            keys: self.keys.as_ref().and_then(|keys| keys.removal_floor(request.route.keys())),
             token: token.and_then(|(tokens, token)| tokens.removal_floor(&token)),
         }
     }
@@ -212,7 +227,7 @@ impl Front {
     /// From now on only a replica that knows as much may serve those keys and tokens, this one included.
     fn remember(&self, peers: &Peers, request: &ClientRequest, gone: &Gone, may_have_removed: bool) {
         let (mut heard, now) = (peers.heard.lock(), monotonic_now());
-        let absent = request.keys().enumerate().filter(|(place, _)| gone.keys.contains(place));
+        let absent = request.route.keys().enumerate().filter(|(place, _)| gone.keys.contains(place));
         let deleted = request.deleted_key().filter(|_| may_have_removed);
         for key in absent.map(|(_, key)| key.to_owned()).chain(deleted) {
             heard.keys.note(key, now);
@@ -250,7 +265,7 @@ pub(super) fn heard_floors(peers: &Peers, request: &ClientRequest) -> Floors {
     let heard = peers.heard.lock();
     let token = if heard.tokens.is_empty() { None } else { request.token() };
     Floors {
-        keys: request.keys().filter_map(|key| heard.keys.learned_at(key)).max(),
+        keys: request.route.keys().filter_map(|key| heard.keys.learned_at(key)).max(),
         token: token.and_then(|token| heard.tokens.learned_at(&token.identifier().sequence)),
     }
 }

@@ -12,6 +12,7 @@ mod milestone;
 mod peer_port;
 pub mod peers;
 mod receive;
+mod refusals;
 mod requests;
 pub mod server;
 mod serving;

@@ -132,7 +132,7 @@ impl Front {
     async fn dispatch(&self, route: Route, mut call: Call, origin: Origin) -> Result<Reply, Error> {
         let Origin { flow, terms, .. } = origin;
         if let Some((keys, floor)) = self.keys.as_ref().zip(terms.keys_floor) {
-            keys.catch_up_to(floor).await?;
+            keys.catch_up_on(route.keys(), floor).await?;
         }
         let write = match (route, &self.keys) {
             (route, None) if route.is_write() => Write::parse_for_keystore(&route, &call.body)?,

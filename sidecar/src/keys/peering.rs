@@ -58,9 +58,13 @@ impl KeySafety {
         keys.filter_map(|key| replica.removal_floor(key)).max()
     }
 
-    /// Returns once every key that was deleted before `floor` is closed or gone here too.
-    pub(crate) async fn catch_up_to(&self, floor: Duration) -> Result<(), Unavailable> {
-        if self.replica().knows_removals_until(floor) {
+    /// Returns once each of `keys` that was deleted before `floor` is closed or gone here too.
+    pub(crate) async fn catch_up_on<'a>(
+        &self,
+        mut keys: impl Iterator<Item = &'a str>,
+        floor: Duration,
+    ) -> Result<(), Unavailable> {
+        if keys.all(|key| self.replica().knows_removals_until(key, floor)) {
             return Ok(());
         }
         self.sync_now().await

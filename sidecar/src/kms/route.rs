@@ -38,6 +38,16 @@ impl Route {
         matches!(self, Self::Create | Self::Roll(_) | Self::Delete(_))
     }
 
+    /// The keys that it reads, as Ranger stores their names.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &str> {
+        let uses = match self {
+            Self::Use(uses) => &uses[..],
+            Self::ReencryptBatch(key_use) => std::slice::from_ref(key_use),
+            _ => &[],
+        };
+        uses.iter().map(|key_use| key_use.key.as_str())
+    }
+
     /// For metrics.
     pub fn kind(&self) -> &'static str {
         match self {

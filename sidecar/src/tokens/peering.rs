@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Token, TokenManager, Unavailable};
+use super::{Token, TokenManager, Unavailable, rules};
 use crate::control::monotonic_now;
 
 /// Three heartbeats.
@@ -31,8 +31,14 @@ impl TokenManager {
         Ok(store.sync_within(time_limit).await?)
     }
 
+    /// None for a token that is still stored as far as this replica knows, since no peer can revive that.
     pub(crate) fn removal_floor(&self, token: &Token) -> Option<Duration> {
-        self.shared.removals.lock().floor(&token.identifier().sequence)
+        let sequence = token.identifier().sequence;
+        let stored = self.shared.cache.watched(sequence);
+        if stored.is_some_and(|stored| rules::check_is_stored(token, &stored.value).is_ok()) {
+            return None;
+        }
+        self.shared.removals.lock().floor(&sequence)
     }
 
     /// Returns once the cache shows a cancellation of `token` that was made before `floor`.

@@ -24,6 +24,7 @@ use crate::{FIXTURE, curl, quick_start, wire::Wire};
 crate::tests![
     a_replica_whose_jvm_hangs_serves_through_a_peer_as_its_real_client,
     a_cut_off_replica_serves_new_tokens_and_no_staler_one_revives_a_cancelled_token,
+    a_peer_that_was_cut_off_before_a_replica_started_serves_its_live_tokens,
     a_read_outlives_its_peer_and_a_write_is_never_made_twice,
     a_read_that_a_peer_failed_is_not_left_with_a_jvm_that_hangs,
     a_request_waits_while_no_replica_can_serve_unless_its_token_is_bad,
@@ -155,6 +156,28 @@ fn a_cut_off_replica_serves_new_tokens_and_no_staler_one_revives_a_cancelled_tok
     b.lose_jvm();
     assert_eq!([&live, &seen_by_b].map(|token| b.read(token)), [200, 503]);
     assert_eq!([&live, &refused_by_peer].map(|token| a.read(token)), [200, 503]);
+}
+
+fn a_peer_that_was_cut_off_before_a_replica_started_serves_its_live_tokens() {
+    let ports = [next_port(), next_port()];
+    let start = |port| Replica::start(&FIXTURE.jvm, &site(), port, &ports);
+    let stale = start(ports[0]);
+    let [live, cancelled] = [(); 2].map(|()| stale.client.get_token("&user.name=alice"));
+    stale.lose_zookeeper();
+    let cancel = format!("PUT ?op=CANCELDELEGATIONTOKEN&token={cancelled}&user.name=alice");
+    // Through another front, so that the new one never hears of the token.
+    replicas::<1>()[0].client.send(&cancel).expect(200);
+    let new = start(ports[1]);
+    wait::until("it knows its peer", || new.front.count("kms_front_peers ") == 1);
+    assert_eq!(new.read(&live), 200);
+    new.lose_jvm();
+    assert_eq!(new.read(&live), 200);
+    thread::scope(|scope| {
+        let refused = scope.spawn(|| new.read(&cancelled));
+        wait::until("the peer has not served it", || new.front.count("kms_front_held_requests ") == 1);
+        new.jvm.release();
+        assert_eq!(refused.join().unwrap(), 403);
+    });
 }
 
 fn a_read_outlives_its_peer_and_a_write_is_never_made_twice() {

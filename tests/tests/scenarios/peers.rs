@@ -14,8 +14,9 @@ use kms_lab::{
     servers::{postgres, zookeeper},
     wait,
 };
+use nix::sys::signal::Signal;
 
-use crate::tokens::curl;
+use crate::{keys::steps::restart_fronts, tokens::curl};
 
 crate::scenarios![a_troubled_replica_fails_no_request, a_roll_from_the_last_release_fails_no_request];
 
@@ -61,6 +62,7 @@ fn a_troubled_replica_fails_no_request(lab: &Lab) {
     cluster.wait_peers();
 
     cut_off_from_both_stores(lab, &pod, &other, &data_key);
+    only_one_replica_has_the_key(lab, &pod, &other);
     no_replica_can_serve(&pod, &other, &data_key);
     a_write_that_waits_for_the_database_turns_no_read_away(lab, &cluster, &pod, &data_key);
     a_staler_peer_revives_nothing(lab, &pod, &other);
@@ -84,6 +86,34 @@ fn cut_off_from_both_stores(lab: &Lab, pod: &Pod, other: &Pod, data_key: &DataKe
     assert!(pod.front().not_ready.is_none());
     lab.firewall.heal();
     pod.wait_serving();
+}
+
+/// PostgreSQL goes away before `pod` has loaded a key, and then the replica that has it is struck twice.
+fn only_one_replica_has_the_key(lab: &Lab, pod: &Pod, holder: &Pod) {
+    lab.firewall.cut_off(&pod.ip);
+    let data_key = holder.kms.seed("single");
+    lab.firewall.close_port(postgres::PORT);
+    restart_fronts(&[(holder, Signal::SIGKILL)]);
+    pod.through_peer(|kms| kms.assert_decrypts(&data_key));
+
+    wait::until("the outage is too old to hold a request for", || {
+        holder.front().keys.unwrap().stale_seconds > 25.0
+    });
+    holder.freeze(JVM);
+    wait::until("it knows", || holder.front().not_ready.is_some());
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| pod.kms.assert_decrypts(&data_key));
+        wait::throughout(4, "the request waits for the replica", || !waiting.is_finished());
+        holder.thaw(JVM);
+    });
+    let log = kubectl(&["logs", &pod.name, "-c", FRONT]).output_text();
+    assert!(
+        log.lines().any(|line| line.contains("a request waited") && line.contains("PostgreSQL")),
+        "{log}"
+    );
+    lab.firewall.heal();
+    pod.wait_serving();
+    holder.wait_serving();
 }
 
 fn no_replica_can_serve(pod: &Pod, other: &Pod, data_key: &DataKey) {

@@ -22,7 +22,7 @@ use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use self::{
-    budget::DuplicateBudget,
+    budget::Budget,
     directory::Addresses,
     metrics::Tally,
     outage::Outages,
@@ -68,7 +68,8 @@ pub(crate) struct Peers {
     /// Tells those that wait of every change.
     pub(super) members: watch::Sender<Members>,
     outages: Mutex<Outages>,
-    duplicates: Mutex<DuplicateBudget>,
+    duplicates: Mutex<Budget>,
+    warnings: Mutex<Budget>,
     held: Semaphore,
     turns: Mutex<Turns>,
     /// What peers have refused or removed on our behalf, which our own caches may still have.
@@ -123,7 +124,8 @@ impl Peers {
             addresses: Mutex::default(),
             members: watch::Sender::new(members),
             outages: Mutex::default(),
-            duplicates: Mutex::default(),
+            duplicates: Mutex::new(Budget::DUPLICATES),
+            warnings: Mutex::new(Budget::WARNINGS),
             held: Semaphore::new(MAX_HELD),
             turns: Mutex::default(),
             heard: Mutex::default(),
@@ -190,6 +192,16 @@ impl Peers {
 
     pub(super) fn may_duplicate(&self, now: Duration) -> bool {
         self.duplicates.lock().spend(now)
+    }
+
+    pub(super) fn may_warn(&self, now: Duration) -> bool {
+        self.warnings.lock().spend(now)
+    }
+
+    pub(super) fn name_of(&self, replica: Replica) -> String {
+        let Replica::Peer(id) = replica else { return "this replica".to_owned() };
+        let address = self.members.borrow().peers.get(&id).map(|peer| peer.address.to_string());
+        address.unwrap_or_else(|| "a peer that is gone".to_owned())
     }
 
     /// `None` if the request has been held for long enough, or too many are.

@@ -15,6 +15,9 @@ pub(super) struct Outages {
     jvm: Option<Duration>,
     keys: Option<Duration>,
     tokens: Option<Duration>,
+    /// How many replicas have a JVM, and when one was last lost.
+    able: usize,
+    replica_lost: Option<Duration>,
 }
 
 impl Outages {
@@ -25,12 +28,19 @@ impl Outages {
         update(&mut self.jvm, |state| state.jvm != Jvm::Unable);
         update(&mut self.keys, |state| state.keys != Store::CutOff);
         update(&mut self.tokens, |state| state.tokens != Store::CutOff);
+        let able = states.iter().filter(|state| state.jvm != Jvm::Unable).count();
+        if able < std::mem::replace(&mut self.able, able) {
+            self.replica_lost = Some(now);
+        }
     }
 
-    /// A JVM's outage counts by itself, so that it is waited out even during a store's long one.
+    /// A JVM's outage counts by itself, so that it is waited out even during a store's long one. For a read
+    /// so does the loss of any replica, whose cache may be the only one with the key or the token.
     pub fn hold_until(&self, work: Work, arrived: Duration) -> Duration {
         let stores = [self.keys.filter(|_| work.uses_keys()), self.tokens.filter(|_| work.uses_tokens())];
-        let began = self.jvm.filter(|_| work.needs_jvm()).or(stores.into_iter().flatten().max());
+        let of_store = stores.into_iter().flatten().max();
+        let of_cache = of_store.and(self.replica_lost).filter(|_| work.is_read());
+        let began = self.jvm.filter(|_| work.needs_jvm()).or(of_store.max(of_cache));
         let began = began.map_or(arrived, |began| began.min(arrived));
         (began + LONGEST_HELD).max(arrived + SHORTEST_HELD)
     }
@@ -57,5 +67,21 @@ mod tests {
         assert_eq!(observe(&[State { jvm: Jvm::Unable, ..cut_off }], 200), 220);
         assert_eq!(observe(&[State { jvm: Jvm::Unable, ..WELL }], 210), 220);
         assert_eq!(observe(&[WELL], 300), 320);
+    }
+
+    #[test]
+    fn a_replica_that_is_lost_during_a_long_outage_is_waited_for_by_reads() {
+        let (mut outages, at) = (Outages::default(), Duration::from_secs);
+        let cut_off = State { keys: Store::CutOff, tokens: Store::CutOff, ..WELL };
+        let mut observe = |states: &[State], now| {
+            outages.observe(states, at(now));
+            [DECRYPT, Work::TokenOperation { needs_jvm: true }]
+                .map(|work| outages.hold_until(work, at(now)).as_secs())
+        };
+        assert_eq!(observe(&[cut_off; 3], 0), [20, 20]);
+        assert_eq!(observe(&[cut_off; 2], 100), [120, 102]);
+        assert_eq!(observe(&[cut_off; 2], 150), [152, 152]);
+        assert_eq!(observe(&[cut_off, State { jvm: Jvm::Unable, ..cut_off }], 200), [220, 202]);
+        assert_eq!(observe(&[WELL; 2], 201), [221, 221]);
     }
 }

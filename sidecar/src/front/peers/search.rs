@@ -74,8 +74,8 @@ impl Search {
             let state = states.iter().find(|(replica, _)| *replica == asked);
             let running = state.map_or(Fitness::Unable, |(_, state)| state.fitness(self.work));
             // A cache that is behind may lack the key or the token, which a replica that is less fit may have.
-            let may_do_better =
-                expected < running || running == Fitness::OutOfStep && expected <= Fitness::Busy;
+            let may_be_behind = matches!(running, Fitness::OutOfStep | Fitness::InDoubt);
+            let may_do_better = expected < running || may_be_behind && expected <= Fitness::Busy;
             if !self.work.is_read() || now < since + SLOW_AFTER || !may_do_better {
                 return None;
             }
@@ -198,6 +198,8 @@ mod tests {
         assert_eq!(duplicate(DECRYPT, [CUT_OFF; 3], SLOW_AFTER), Some(A));
         let reloading = State { jvm: Jvm::Reloading, ..WELL };
         assert_eq!(duplicate(DECRYPT, [CUT_OFF, reloading, DOWN], SLOW_AFTER), Some(A));
+        let doubted = State { jvm: Jvm::InDoubt, ..CUT_OFF };
+        assert_eq!(duplicate(DECRYPT, [doubted, doubted, DOWN], SLOW_AFTER), Some(A));
         assert_eq!(duplicate(DECRYPT, [CUT_OFF, FULL, FULL], SLOW_AFTER), None);
         assert_eq!(duplicate(DECRYPT, [QUIET, WELL, WELL], SLOW_AFTER / 2), None);
         assert_eq!(duplicate(ROLL, [DOWN, WELL, WELL], SLOW_AFTER), None);

@@ -22,6 +22,8 @@ pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Refresh {
     table: BTreeMap<String, KeyRows>,
+    /// The table was read at this time, or later.
+    read_at: Duration,
     changes: Changes,
     generation: u64,
     step: Step,
@@ -52,12 +54,14 @@ enum Step {
 impl Refresh {
     pub fn new(
         table: BTreeMap<String, KeyRows>,
+        read_at: Duration,
         changes: Changes,
         generation: u64,
         drained_by: Duration,
     ) -> Self {
         Self {
             table,
+            read_at,
             changes,
             generation,
             step: Step::Draining(drained_by),
@@ -99,7 +103,8 @@ impl Refresh {
             let Some(key) = self.keys.pop() else {
                 return go(&mut self.step, Step::Unlocking, Effect::UnlockTable);
             };
-            if replica.view.refreshed(&key, self.table.get(&key).map(KeyRows::versions).unwrap_or_default()) {
+            let versions = self.table.get(&key).map(KeyRows::versions).unwrap_or_default();
+            if replica.view.refreshed(&key, versions, self.read_at) {
                 self.settled.insert(key);
             }
             self.begin_key(replica);

@@ -225,8 +225,9 @@ impl Replica {
         absent_at.max(self.removals.floor(key)).filter(|_| self.view.rules.has(Rule::NoStalerPeer))
     }
 
-    pub fn knows_removals_until(&self, floor: Duration) -> bool {
-        self.syncs.compared_at > Some(floor)
+    /// A key's own age counts too: its writer, or a front that has restarted, may have had no sync since.
+    pub fn knows_removals_until(&self, key: &str, floor: Duration) -> bool {
+        self.syncs.compared_at > Some(floor) || self.view.saw_key_after(key, floor)
     }
 
     pub fn request_sync(&mut self, now: Duration) -> Result<SyncRequest, Unavailable> {

@@ -335,7 +335,7 @@ impl Sync {
             return Ok(Next::Done(()));
         }
         let drained_by = now + DRAIN_TIMEOUT + replica.table_time();
-        let refresh = Refresh::new(table, self.changes.clone(), self.generation, drained_by);
+        let refresh = Refresh::new(table, self.began, self.changes.clone(), self.generation, drained_by);
         self.step = Step::Refreshing(Box::new(refresh));
         self.advance(replica, now, Ok(Value::Nothing))
     }

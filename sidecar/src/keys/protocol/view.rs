@@ -5,7 +5,10 @@ mod record;
 mod requests;
 mod writes;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -89,6 +92,9 @@ pub(in crate::keys) enum History {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(in crate::keys) struct KeyState {
     versions: Versions,
+    /// The table had these versions at this time, or later.
+    #[serde(default)]
+    stored_at: Duration,
     /// Those that the JVM's caches may hold, since they keep each spelling apart.
     spellings: Vec<String>,
     other_spellings: OtherSpellings,
@@ -170,6 +176,11 @@ impl View {
         self.keys.get(key).is_some_and(|state| state.has_version(None) && state.access == Access::Open)
     }
 
+    /// Whether the table had the key after `time`, so that no earlier deletion can be of this key.
+    pub(super) fn saw_key_after(&self, key: &str, time: Duration) -> bool {
+        self.keys.get(key).is_some_and(|state| state.stored_at > time)
+    }
+
     pub(super) fn is_registered(&self) -> bool {
         self.registration == Registration::Unbroken
     }
@@ -224,7 +235,9 @@ impl View {
         let before = self.keys.remove(key).unwrap_or_default();
         let mut state = before.clone();
         change(&mut state);
-        if !state.versions.is_empty() && state.other_spellings == OtherSpellings::Unlisted {
+        if state.versions.is_empty() {
+            state.stored_at = Duration::ZERO;
+        } else if state.other_spellings == OtherSpellings::Unlisted {
             state.other_spellings = OtherSpellings::MayBeStale;
         }
         for (index, belongs) in [

@@ -85,7 +85,7 @@ enum Step {
     /// Before the JVM was asked: the permit is ended, and then the lease.
     Withdrawing(Unavailable),
     Revoking,
-    Verifying,
+    Verifying(Duration),
     Resetting,
     Recovering(Recovery),
     Releasing(Result<WriteEnd, Unavailable>),
@@ -107,8 +107,8 @@ impl Machine for KeyWrite {
             Step::Withdrawing(reason) if response.is_ok() => self.release(replica, Err(reason)),
             // The permit may be live, so the lease has to run out.
             Step::Withdrawing(reason) => Err(reason),
-            Step::Revoking => self.verify_answer(replica, value!(response, Relay)),
-            Step::Verifying => self.verify_rows(replica, response),
+            Step::Revoking => self.verify_answer(replica, now, value!(response, Relay)),
+            Step::Verifying(sent) => self.verify_rows(replica, sent, response),
             Step::Resetting if response.is_err() => Ok(Next::Done(WriteEnd::OutcomeUnknown)),
             Step::Resetting => {
                 self.step = Step::Recovering(Recovery::new(self.lease.token, false));
@@ -369,6 +369,7 @@ impl KeyWrite {
     fn verify_answer(
         &mut self,
         replica: &mut Replica,
+        now: Duration,
         relay: Result<Option<control::Status>, Unavailable>,
     ) -> Flow<WriteEnd> {
         let (Some(write), Ok(relay)) = (self.asked(replica), relay) else { return self.give_up(replica) };
@@ -377,13 +378,18 @@ impl KeyWrite {
         match (ruling, answer) {
             (Ruling::Harmless, _) => self.release(replica, Ok(WriteEnd::Refused)),
             (_, Answer::Success) => {
-                go(&mut self.step, Step::Verifying, Statement::ReadStored(self.lease.clone()))
+                go(&mut self.step, Step::Verifying(now), Statement::ReadStored(self.lease.clone()))
             }
             _ => self.give_up(replica),
         }
     }
 
-    fn verify_rows(&mut self, replica: &mut Replica, response: Response) -> Flow<WriteEnd> {
+    fn verify_rows(
+        &mut self,
+        replica: &mut Replica,
+        read_at: Duration,
+        response: Response,
+    ) -> Flow<WriteEnd> {
         let Ok(stored) = value!(response, Stored) else {
             // The permit has ended, and a sync will settle the write once the database answers.
             replica.view.end_write();
@@ -397,7 +403,7 @@ impl KeyWrite {
         }
         if self.asked(replica).is_some() {
             replica.view.rule_on_write(Ruling::Stored);
-            replica.view.wrote(&self.write.target, stored.rows.versions());
+            replica.view.wrote(&self.write.target, stored.rows.versions(), read_at);
         }
         self.release(replica, Ok(WriteEnd::Verified))
     }

@@ -156,7 +156,7 @@ impl World {
         else {
             return false;
         };
-        sender.replica.removal_floor(key).is_none_or(|floor| peer.replica.knows_removals_until(floor))
+        sender.replica.removal_floor(key).is_none_or(|floor| peer.replica.knows_removals_until(key, floor))
     }
 
     fn begin_own_work(&mut self, pod: usize, role: Role) -> bool {

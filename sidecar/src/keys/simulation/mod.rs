@@ -33,8 +33,9 @@ use proptest::{
 };
 
 use self::{
-    action::{Action, Setup},
+    action::{Action, Fault, Process, Setup},
     pod::{Role, TaskState},
+    ranger::Version,
     world::{Checked, REPLICAS, World},
 };
 use super::{
@@ -228,4 +229,27 @@ fn without_any_one_rule_a_short_history_breaks_it() {
         assert!(violation.history.len() <= MAX_TRACE);
         assert!(play(violation.setup, &violation.history, None).is_ok(), "it fails with {rule:?} too");
     }
+}
+
+#[test]
+fn a_new_keys_writer_serves_it_for_a_replica_that_polled_later_than_it_did() {
+    let setup = Setup {
+        version: Version::V2_9,
+        guarded: true,
+        bystander: true,
+        imported: false,
+        version_first: false,
+    };
+    let mut world = World::new(setup, None).unwrap();
+    let poll_then_write = [
+        Action::Stall(1),
+        Action::Step(1, Some(Role::Follower), 30),
+        Action::Stall(1),
+        Action::Write(0, Operation::Create, "b", Some(u8::MAX)),
+    ];
+    poll_then_write.into_iter().try_for_each(|action| world.apply(action)).unwrap();
+    assert_eq!(world.outcomes, [Ok(())]);
+    assert_eq!([0, 2].map(|peer| world.may_hand_off(1, peer, "b")), [true, false]);
+    world.apply(Action::Fault(0, Fault::Restart(Process::Front))).unwrap();
+    assert!(world.may_hand_off(1, 0, "b"));
 }

@@ -8,4 +8,4 @@ pub mod races;
 pub mod refusing;
 pub mod released;
 pub mod returning;
-mod steps;
+pub mod steps;

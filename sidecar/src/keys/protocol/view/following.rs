@@ -1,6 +1,9 @@
 //! How the view is compared with the table, and brought up to it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{Access, History, KeyState, OtherSpellings, View};
 use crate::keys::{
@@ -131,7 +134,12 @@ impl View {
 
     /// Records that the JVM has reloaded a key, and emptied its caches of it if it can.
     /// Returns whether it no longer holds anything that was removed.
-    pub(in crate::keys::protocol) fn refreshed(&mut self, key: &str, versions: Versions) -> bool {
+    pub(in crate::keys::protocol) fn refreshed(
+        &mut self,
+        key: &str,
+        versions: Versions,
+        read_at: Duration,
+    ) -> bool {
         if self.cannot_follow(key) {
             return false;
         }
@@ -141,7 +149,9 @@ impl View {
             self.cannot_drop(key);
             return false;
         }
-        self.update(key, |state| (state.access, state.versions) = (Access::Open, versions));
+        self.update(key, |state| {
+            (state.access, state.versions, state.stored_at) = (Access::Open, versions, read_at)
+        });
         true
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A change is saved before anything acts on it, so the JVM never holds more than the journal shows.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -69,6 +69,10 @@ impl View {
                 Record::Jvm(jvm, registration) => (view.jvm, view.registration) = (jvm, registration),
                 Record::Key(key, saved) => view.update(&key, |state| *state = saved),
             }
+        }
+        // The clock starts again at each boot, and only the JVM's instance shows that there was none.
+        if view.jvm.instance.is_none() {
+            view.keys.values_mut().for_each(|state| state.stored_at = Duration::ZERO);
         }
         if let Trust::Unverified(write) = &mut view.jvm.trust
             && write.answer == Answer::Awaited

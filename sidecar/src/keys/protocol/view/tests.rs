@@ -13,7 +13,7 @@ fn compare(view: &mut View, stored: &str) -> Changes {
 fn serving(caches: Caches) -> View {
     let mut view = View::new(History::Known);
     view.jvm_listens_as("first");
-    view.refreshed("k", rows(ONE_VERSION).versions());
+    view.refreshed("k", rows(ONE_VERSION).versions(), Duration::ZERO);
     (view.jvm.check, view.registration) = (Check::Passed(caches), Registration::Unbroken);
     view
 }
@@ -67,7 +67,7 @@ fn removed_or_replaced_material_closes_the_key_until_it_is_dropped() {
         let (mut view, uses) = (serving(Caches::CanBeEmptied), [KeyUse::name("k")]);
         assert!(compare(&mut view, stored).removed.contains("k"));
         assert_eq!(view.admit(&uses, true), Admission::Wait(&uses[0]));
-        assert!(view.refreshed("k", rows(stored).versions()));
+        assert!(view.refreshed("k", rows(stored).versions(), Duration::ZERO));
         assert_eq!(view.admit(&uses, true), Admission::Open);
     }
 }
@@ -76,12 +76,12 @@ fn removed_or_replaced_material_closes_the_key_until_it_is_dropped() {
 fn without_invalidation_only_a_restart_drops_a_key_that_was_used() {
     let mut unused = serving(Caches::KeptUntilRestart);
     compare(&mut unused, "");
-    assert!(unused.refreshed("k", Vec::new()));
+    assert!(unused.refreshed("k", Vec::new(), Duration::ZERO));
 
     let (mut served, uses) = (serving(Caches::KeptUntilRestart), [KeyUse::name("k")]);
     served.admit(&uses, false);
     compare(&mut served, "");
-    assert!(!served.refreshed("k", Vec::new()));
+    assert!(!served.refreshed("k", Vec::new(), Duration::ZERO));
     assert!(matches!(served.admit(&uses, true), Admission::Refuse(_)) && served.restart_reason().is_some());
     served.jvm_listens_as("first");
     assert!(served.restart_reason().is_some());
@@ -94,7 +94,7 @@ fn a_reading_older_than_our_own_write_removes_nothing() {
     let mut view = serving(Caches::CanBeEmptied);
     view.begin_reading();
     view.begin_write("k");
-    view.wrote(&KeyUse::name("k"), rows("k=2 k@0=7 k@1=8").versions());
+    view.wrote(&KeyUse::name("k"), rows("k=2 k@0=7 k@1=8").versions(), Duration::ZERO);
     view.end_write();
     assert_eq!(compare(&mut view, ONE_VERSION), Changes::default());
     assert!(view.needs_reading());
@@ -112,7 +112,7 @@ fn a_spelling_that_was_forgotten_or_that_a_roll_missed_is_invalidated_before_it_
     let (mut view, other) = (serving(Caches::CanBeEmptied), [KeyUse::name("K")]);
     use_once(&mut view, KeyUse::name("K"));
     use_once(&mut view, KeyUse::name("k"));
-    view.wrote(&KeyUse::name("k"), rows("k=2 k@0=7 k@1=8").versions());
+    view.wrote(&KeyUse::name("k"), rows("k=2 k@0=7 k@1=8").versions(), Duration::ZERO);
     assert_eq!(view.admit(&other, false), Admission::Invalidate(&other[0]));
     assert!(view.admit_at_once(&[KeyUse::name("k")]));
 }
@@ -129,7 +129,7 @@ fn asking_for_absent_keys_neither_grows_the_view_nor_costs_a_restart() {
     view.forget_absent_names();
     assert_eq!(view.keys.keys().collect::<Vec<_>>(), ["7", "k"], "one was asked for during the sync");
     compare(&mut view, "");
-    assert!(view.refreshed("k", Vec::new()) && view.in_flight.is_empty());
+    assert!(view.refreshed("k", Vec::new(), Duration::ZERO) && view.in_flight.is_empty());
 }
 
 #[test]
@@ -144,4 +144,17 @@ fn a_request_for_a_key_in_use_adds_no_record_and_the_records_restore_the_view() 
     records.extend(view.take_records());
     let restored = View::restore(records);
     assert_eq!((restored.jvm, restored.keys, restored.dropping), (view.jvm, view.keys, view.dropping));
+}
+
+#[test]
+fn a_keys_age_ends_with_the_key_and_outlives_a_front_only_on_the_same_boot() {
+    let at = Duration::from_secs;
+    let mut view = serving(Caches::CanBeEmptied);
+    view.refreshed("k", rows(ONE_VERSION).versions(), at(5));
+    let restored = View::restore(view.all_records());
+    assert_eq!([4, 5].map(|time| restored.saw_key_after("k", at(time))), [true, false]);
+    view.jvm.instance = None;
+    assert!(!View::restore(view.all_records()).saw_key_after("k", at(4)));
+    view.refreshed("k", Vec::new(), at(6));
+    assert!(view.keys.is_empty());
 }

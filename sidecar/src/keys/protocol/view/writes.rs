@@ -1,5 +1,7 @@
 //! What this replica's own writes do to the view.
 
+use std::time::Duration;
+
 use super::{Access, KeyState, OtherSpellings, View};
 use crate::{
     keys::{
@@ -58,7 +60,12 @@ impl View {
     }
 
     /// Records the rows of a write that was verified at once, so that its key needs no reload.
-    pub(in crate::keys::protocol) fn wrote(&mut self, target: &KeyUse, versions: Versions) {
+    pub(in crate::keys::protocol) fn wrote(
+        &mut self,
+        target: &KeyUse,
+        versions: Versions,
+        read_at: Duration,
+    ) {
         self.update(&target.key, |state| {
             if versions.len() > 1 {
                 // A roll empties the caches of its own spelling only.
@@ -67,7 +74,7 @@ impl View {
                 }
                 state.spellings.retain(|spelling| *spelling == target.spelling);
             }
-            state.versions = versions;
+            (state.versions, state.stored_at) = (versions, read_at);
         });
     }
 }
