@@ -1,7 +1,10 @@
 //! Containers' logs, from the kubelet's own files. Unlike `kubectl logs`, these include a container's
 //! earlier runs.
 
-use std::fs;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context as _, ensure};
 use serde_json::Value;
@@ -26,4 +29,19 @@ pub(crate) fn read(pods: &[Value]) -> anyhow::Result<String> {
     }
     ensure!(!logs.is_empty(), "{} pods have logged nothing", pods.len());
     Ok(logs)
+}
+
+/// Links every container's log into `kept`, since the kubelet deletes those of old runs and pods.
+pub(crate) fn keep_in(kept: &Path) {
+    let entries = |directory: PathBuf| {
+        fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path())
+    };
+    let pods = sandbox::logs().join("pods");
+    for file in entries(pods.clone()).flat_map(entries).flat_map(entries) {
+        let link = kept.join(file.strip_prefix(&pods).expect("it was found there"));
+        fs::create_dir_all(link.parent().expect("a container's directory"))
+            .expect("the log directory is writable");
+        // It may be linked already, or have just gone.
+        let _ = fs::hard_link(&file, link);
+    }
 }

@@ -27,10 +27,11 @@ use self::{
     usage::Usage,
 };
 use crate::{
-    host::{progress, shell::Run as _},
+    host::{progress, sandbox, shell::Run as _},
     kubernetes::{
         OPERATOR_NAMESPACE,
         kubectl::kubectl,
+        logs,
         operator::{self, Operator},
     },
     lab::Lab,
@@ -106,6 +107,7 @@ fn sample_pods(sides: &[Side], usage: &mut Usage, end: Instant) {
     while Instant::now() < end {
         let (began, pods) = (Instant::now(), pods::list());
         usage.record(&pods, &Operator::lease_holder());
+        logs::keep_in(&sandbox::logs().join("soak-pods"));
         for side in sides {
             *side.replicas.lock() =
                 pods.iter().filter(|pod| pod.serves(side.name)).map(pods::PodSnapshot::address).collect();
