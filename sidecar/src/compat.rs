@@ -127,7 +127,11 @@ impl Access {
     }
 
     pub async fn operate(&self, call: &Call, claims: &Claims, client: IpAddr) -> Option<Reply> {
-        Some(self.token_operation(call, claims, client).await?.unwrap_or_else(Error::into_reply))
+        let outcome = match self.token_operation(call, claims, client).await.transpose()? {
+            Ok(operation) => self.carry_out(operation, client).await,
+            Err(error) => Err(error),
+        };
+        Some(outcome.unwrap_or_else(Error::into_reply))
     }
 
     pub async fn admit(

@@ -5,6 +5,7 @@ pub mod admission;
 mod attempt;
 mod client_request;
 mod connections;
+mod detach;
 pub(crate) mod error;
 mod hand_off;
 mod keystore;

@@ -1,16 +1,18 @@
 //! Serves a request on this replica: the login, the queue, the key's gate or the write, and the audit.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{net::IpAddr, pin::pin, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use hyper::{Method, header};
 use kms_common::config::DEFAULT_WRITE_TIMEOUT;
+use tokio::time::timeout;
 
 use super::{
     Front,
     access::{Authenticated, Finish, KeyAccess},
     admission::{Flow, Place},
     client_request::{ClientRequest, Login},
+    detach::Detachable,
     error::{Error, NotStarted, OutcomeUnknown, Undone},
     keystore,
 };
@@ -26,11 +28,13 @@ use crate::{
         reply::Reply,
         route::{KeyUse, Route},
     },
+    locks::Reservation,
 };
 
 const PROOF_DEADLINE: Duration = Duration::from_millis(250);
 const LOGIN_DEADLINE: Duration = Duration::from_secs(10);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
+const WRITABLE_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Where a request comes from.
 #[derive(Clone, Copy)]
@@ -66,8 +70,11 @@ impl Front {
         {
             return Err(NotStarted::from(problem).into());
         }
-        if let Some(reply) = self.access.token_operation(&call, &claims, client).await {
-            return reply;
+        if let Some(operation) = self.access.token_operation(&call, &claims, client).await? {
+            // The store's write goes on if the client hangs up, so its audit must too.
+            let front = self.clone();
+            return Detachable::new(|| (), async move { front.access.carry_out(operation, client).await })
+                .await;
         }
         // The JVM's filter answers a token operation, whatever its path.
         let route = if claims.operation.is_some() { Route::Keyless } else { route };
@@ -159,7 +166,7 @@ impl Front {
         if let Some(keys) = &self.keys {
             keys.check_writable()?;
         }
-        let reservation = self.write_lock.reserve(WRITE_TIMEOUT).await.ok_or(NotStarted::TooManyWrites)?;
+        let reservation = self.wait_for_earlier_writes(origin.terms).await?;
         if origin.terms.wants_proof && !self.kms.activity.has_table_work() {
             self.kms
                 .ask(Method::GET, "keys/metadata", PROOF_DEADLINE)
@@ -184,6 +191,19 @@ impl Front {
             keystore::sync(directory.clone()).await?;
         }
         Ok(reply)
+    }
+
+    /// An earlier write that has lost the database may hold the lock until it returns. A peer need not wait for that.
+    async fn wait_for_earlier_writes(&self, terms: Terms) -> Result<Reservation, Error> {
+        let mut reserving = pin!(self.write_lock.reserve(WRITE_TIMEOUT));
+        loop {
+            if let Ok(reservation) = timeout(WRITABLE_CHECK_INTERVAL, &mut reserving).await {
+                return Ok(reservation.ok_or(NotStarted::TooManyWrites)?);
+            }
+            if let Some(keys) = self.keys.as_ref().filter(|_| terms.may_go_elsewhere) {
+                keys.check_writable()?;
+            }
+        }
     }
 
     /// The JVM's login filter fails with 500 on a name that it cannot map. After a write, that would look

@@ -1,15 +1,20 @@
-//! Hadoop KMS makes a write, and its answer never comes.
+//! A write is made, and its answer never reaches the client.
+
+use std::fs;
 
 use kms_lab::{
     clients::{hadoop::RECOMMENDED_RETRIES, http::http_get},
     host::network::next_port,
-    servers::standalone::{Release, Server, site},
+    servers::standalone::{Release, Server, site, with_tokens_in},
     wait,
 };
 
-use crate::{client, curl, quick_start, wire::Wire};
+use crate::{FIXTURE, client, curl, quick_start, wire::Wire};
 
-crate::tests![hadoops_client_does_not_repeat_a_roll_that_may_have_been_made];
+crate::tests![
+    hadoops_client_does_not_repeat_a_roll_that_may_have_been_made,
+    a_token_operation_is_audited_though_its_client_hangs_up
+];
 
 fn hadoops_client_does_not_repeat_a_roll_that_may_have_been_made() {
     let mut jvm = Server::kms(Release::Hadoop34, site(), &quick_start());
@@ -47,4 +52,25 @@ fn hadoops_client_does_not_repeat_a_roll_that_may_have_been_made() {
     let mut hadoop = client(Release::Hadoop34, &format!("http@{}:{port}", hosts.join(";")), &impatient);
     let (outcome, rolls) = roll_losing(&mut hadoop, Wire::hold, "/_invalidatecache");
     assert_eq!((outcome.is_ok(), rolls, wire.release() > 0), (true, 1, true), "{outcome:?}");
+}
+
+fn a_token_operation_is_audited_though_its_client_hangs_up() {
+    let (zookeeper, port) = Wire::to(FIXTURE.zookeeper.port());
+    let front = Server::front_before(FIXTURE.jvm.port, &with_tokens_in(port, "hung-up", site()), &[]);
+    let token = curl(&front).get_token("&user.name=alice");
+    let impatient = curl(&front).with(&["--max-time", "0.5"]);
+    zookeeper.hold("");
+    for request in [
+        "GET ?op=GETDELEGATIONTOKEN&user.name=bob".to_owned(),
+        format!("PUT ?op=CANCELDELEGATIONTOKEN&token={token}"),
+    ] {
+        assert_eq!(impatient.send(&request).status, 0, "it was answered");
+    }
+    zookeeper.release();
+    wait::until("the token is cancelled", || {
+        curl(&front).with_token(&token).send("GET key/zone/_metadata").status == 403
+    });
+    for line in [r#"event="create" outcome="ok" user="bob""#, r#"event="cancel" outcome="ok" user="alice""#] {
+        wait::until(line, || fs::read_to_string(front.log()).unwrap().contains(line));
+    }
 }

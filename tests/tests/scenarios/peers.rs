@@ -1,5 +1,8 @@
 //! A client that never retries and stays on one replica, while that replica is in trouble.
 
+use std::time::Duration;
+
+use kms_common::report::KEY_WRITE_LOCK;
 use kms_lab::{
     Lab,
     clients::kms::DataKey,
@@ -18,7 +21,11 @@ use nix::sys::signal::Signal;
 
 use crate::{keys::steps::restart_fronts, tokens::curl};
 
-crate::scenarios![a_troubled_replica_fails_no_request, a_roll_from_the_last_release_fails_no_request];
+crate::scenarios![
+    a_troubled_replica_fails_no_request,
+    a_write_behind_one_that_lost_the_database_goes_to_a_peer,
+    a_roll_from_the_last_release_fails_no_request
+];
 
 const DECRYPTS_AND_WRITES: usize = 3;
 
@@ -173,9 +180,38 @@ fn a_staler_peer_revives_nothing(lab: &Lab, pod: &Pod, stale: &Pod) {
     pod.freeze(JVM);
     wait::until("it knows", || pod.front().not_ready.is_some());
     pod.through_peer(|kms| kms.generate("zone")).unwrap();
-    pod.kms.with_timeout(std::time::Duration::from_secs(3)).decrypt(&data_key).unwrap_err();
+    pod.kms.with_timeout(Duration::from_secs(3)).decrypt(&data_key).unwrap_err();
     pod.thaw(JVM);
     lab.firewall.heal();
+}
+
+fn a_write_behind_one_that_lost_the_database_goes_to_a_peer(lab: &Lab) {
+    let cluster = lab.cluster("queued", &["{slo: {action: Alert}}"]);
+    let pods = cluster.replicas::<2>();
+    let data_key = pods[0].kms.seed("zone");
+    let write_lock =
+        |pod: &Pod| pod.front().locks.into_iter().find(|lock| lock.name == KEY_WRITE_LOCK).unwrap();
+    let mut session = lab.postgres.session(&cluster.name);
+    session.batch_execute("BEGIN; LOCK ranger_keystore IN EXCLUSIVE MODE").unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| pods[0].kms.create("stuck"));
+        let blocked = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' \
+                       AND query LIKE 'INSERT INTO ranger_keystore%'";
+        wait::until("a JVM is storing the key", || !cluster.sql(blocked).is_empty());
+        let writer = pods.iter().find(|pod| write_lock(pod).holder.is_some()).unwrap();
+        // With no peer to go to, it queues whatever the state of its replica.
+        let queued = writer.without_peers(|_| {
+            let queued = scope.spawn(|| writer.kms.with_timeout(Duration::from_secs(20)).create("queued"));
+            wait::until("the second write waits", || write_lock(writer).waiters > 0);
+            queued
+        });
+        lab.firewall.cut_off(&writer.ip);
+        drop(session);
+        queued.join().unwrap().unwrap();
+        writer.kms.assert_decrypts(&data_key);
+        lab.firewall.heal();
+    });
+    cluster.audit();
 }
 
 fn warnings(cluster: &Cluster) -> Vec<String> {

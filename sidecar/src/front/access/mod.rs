@@ -72,17 +72,6 @@ pub(crate) enum Authenticated {
 }
 
 impl Access {
-    /// Answers a token operation, if it is one and the front serves them.
-    pub(crate) async fn token_operation(
-        &self,
-        call: &Call,
-        claims: &Claims,
-        client: IpAddr,
-    ) -> Option<Result<Reply, Error>> {
-        let (tokens, operation) = (self.tokens.as_ref()?, claims.operation.as_ref()?);
-        Some(self.answer(tokens, operation, call, claims, client).await)
-    }
-
     /// In Hadoop's order: a valid cookie, then a token, then Kerberos or a bare name.
     pub(crate) async fn authenticate(
         &self,

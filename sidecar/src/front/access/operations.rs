@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Access, Caller, Finish, audit::Line, caller::fits_a_cookie};
 use crate::{
-    front::error::{Error, Failed, OutcomeUnknown},
+    front::error::{Error, Failed, Invalid, OutcomeUnknown},
     identity::{Claims, Operation, Secret},
     kms::{
         client::Call,
@@ -28,26 +28,48 @@ struct Actor {
     finish: Finish,
 }
 
+/// A token operation whose caller is known. Carrying it out needs no JVM.
+pub(crate) struct TokenOperation(Asked);
+
+enum Asked {
+    By(Actor, Operation),
+    /// By a caller with no login, who has only the token to show.
+    Cancel(Secret),
+}
+
 impl Access {
-    pub(super) async fn answer(
+    /// `None` unless the request is a token operation and the front serves them.
+    pub(crate) async fn token_operation(
         &self,
-        tokens: &TokenManager,
-        operation: &Operation,
         call: &Call,
         claims: &Claims,
         client: IpAddr,
-    ) -> Result<Reply, Error> {
+    ) -> Result<Option<TokenOperation>, Error> {
+        let (Some(_), Some(operation)) = (&self.tokens, &claims.operation) else { return Ok(None) };
+        let found = |asked| Ok(Some(TokenOperation(asked)));
         let caller = match (self.by_cookie(claims), operation) {
             (Some(caller), _) => caller,
-            (None, Operation::Cancel { token }) => return self.cancel(tokens, token, None, client).await,
+            (None, Operation::Cancel { token }) => return found(Asked::Cancel(token.clone())),
             // Simple authentication takes a name on trust, so there is nothing to ask the JVM.
             _ if self.kms.signer().is_some_and(CookieSigner::is_simple) => {
                 Caller::by_name(claims.user_name.as_ref().ok_or(Failed::NoUserName)?)?
             }
             _ => self.by_handshake(call, claims, client).await?,
         };
-        let actor = self.actor(caller, call, claims, client).await?;
-        let reply = match operation {
+        found(Asked::By(self.actor(caller, call, claims, client).await?, operation.clone()))
+    }
+
+    pub(crate) async fn carry_out(
+        &self,
+        TokenOperation(asked): TokenOperation,
+        client: IpAddr,
+    ) -> Result<Reply, Error> {
+        let tokens = self.tokens.as_ref().ok_or(Invalid::UnknownRoute)?;
+        let (actor, operation) = match asked {
+            Asked::By(actor, operation) => (actor, operation),
+            Asked::Cancel(token) => return self.cancel(tokens, &token, None, client).await,
+        };
+        let reply = match &operation {
             Operation::Get { renewer, service } => {
                 self.create(tokens, &actor, renewer.as_deref(), service.as_deref(), client).await
             }

@@ -5,7 +5,6 @@
 //! A request passes the queues in the order of [`Admission`]'s fields, so none waits for an earlier one.
 
 mod cost;
-mod detach;
 mod fair_queue;
 mod limits;
 mod queue;
@@ -17,7 +16,6 @@ use prometheus::{GaugeVec, Registry};
 
 pub use self::limits::Limits;
 use self::{
-    detach::Detachable,
     fair_queue::Shares,
     queue::{Queue, QueueMetrics},
 };
@@ -25,7 +23,10 @@ pub(crate) use self::{
     fair_queue::{Flow, Place},
     queue::Permit,
 };
-use super::error::{Error, NotStarted};
+use super::{
+    detach::Detachable,
+    error::{Error, NotStarted},
+};
 use crate::{
     kms::{
         client::{Call, KmsClient, UNTIL_IT_ANSWERS},
@@ -148,7 +149,7 @@ impl Admission {
         hold: impl Send + 'static,
     ) -> Result<Reply, NotStarted> {
         let (kms, replies) = (self.kms.clone(), self.replies.clone());
-        let calling = Detachable::new(&self.slots, async move {
+        let calling = Detachable::new(|| self.slots.note_waste(), async move {
             let reply = kms.send(call, UNTIL_IT_ANSWERS).await.map_err(NotStarted::Kms);
             let reply = reply.map(|reply| counted(reply, &replies, pass.flow));
             drop((hold, pass));
@@ -170,7 +171,7 @@ impl Admission {
         listing: impl Future<Output = Result<Reply, Error>> + Send + 'static,
     ) -> Result<Reply, Error> {
         let turn = self.while_serving(self.listings.acquire(flow, 1, Place::Back)).await?;
-        let listing = Detachable::new(&self.listings, async move {
+        let listing = Detachable::new(|| self.listings.note_waste(), async move {
             let reply = listing.await;
             drop(turn);
             reply

@@ -8,21 +8,19 @@ use std::{
 use futures::future::BoxFuture;
 use tokio::runtime::Handle;
 
-use super::queue::Queue;
-
-/// Runs where it is awaited. Dropped unfinished, it becomes a task and counts as waste in `queue`.
-pub(super) struct Detachable<'a, T: Send + 'static> {
+/// Runs where it is awaited. Dropped unfinished, it becomes a task and calls `on_detach`.
+pub(super) struct Detachable<T: Send + 'static, F: Fn() + Unpin> {
     work: Option<BoxFuture<'static, T>>,
-    queue: &'a Queue,
+    on_detach: F,
 }
 
-impl<'a, T: Send + 'static> Detachable<'a, T> {
-    pub fn new(queue: &'a Queue, work: impl Future<Output = T> + Send + 'static) -> Self {
-        Self { work: Some(Box::pin(work)), queue }
+impl<T: Send + 'static, F: Fn() + Unpin> Detachable<T, F> {
+    pub fn new(on_detach: F, work: impl Future<Output = T> + Send + 'static) -> Self {
+        Self { work: Some(Box::pin(work)), on_detach }
     }
 }
 
-impl<T: Send + 'static> Future for Detachable<'_, T> {
+impl<T: Send + 'static, F: Fn() + Unpin> Future for Detachable<T, F> {
     type Output = T;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<T> {
@@ -33,13 +31,13 @@ impl<T: Send + 'static> Future for Detachable<'_, T> {
     }
 }
 
-impl<T: Send + 'static> Drop for Detachable<'_, T> {
+impl<T: Send + 'static, F: Fn() + Unpin> Drop for Detachable<T, F> {
     fn drop(&mut self) {
         // There is no runtime while the process exits.
         if let Some(work) = self.work.take()
             && let Ok(runtime) = Handle::try_current()
         {
-            self.queue.note_waste();
+            (self.on_detach)();
             runtime.spawn(work);
         }
     }
