@@ -58,7 +58,7 @@ fn a_token_operation_is_audited_though_its_client_hangs_up() {
     let (zookeeper, port) = Wire::to(FIXTURE.zookeeper.port());
     let front = Server::front_before(FIXTURE.jvm.port, &with_tokens_in(port, "hung-up", site()), &[]);
     let token = curl(&front).get_token("&user.name=alice");
-    let impatient = curl(&front).with(&["--max-time", "0.5"]);
+    let impatient = curl(&front).with(&["--max-time", "1"]);
     zookeeper.hold("");
     for request in [
         "GET ?op=GETDELEGATIONTOKEN&user.name=bob".to_owned(),
