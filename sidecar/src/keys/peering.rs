@@ -64,7 +64,11 @@ impl KeySafety {
         mut keys: impl Iterator<Item = &'a str>,
         floor: Duration,
     ) -> Result<(), Unavailable> {
-        if keys.all(|key| self.replica().knows_removals_until(key, floor)) {
+        let is_caught_up = {
+            let replica = self.replica();
+            keys.all(|key| replica.knows_removals_until(key, floor))
+        };
+        if is_caught_up {
             return Ok(());
         }
         self.sync_now().await
